@@ -18,7 +18,7 @@ from benchmarks.chaos.process import Footprint, ProxyProcess
 from benchmarks.chaos.questions import MODELS, Outcome, any_question, plain_chat
 from benchmarks.chaos.traffic import Traffic
 from oci_proxy.emulator import Script
-from oci_proxy.server.process.memory import RELEASE_AFTER
+from oci_proxy.process.memory import RELEASE_AFTER
 from oci_proxy.upstream.sending import IDLE_SECONDS
 
 KEY = "sk-chaos"

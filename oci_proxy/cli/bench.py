@@ -30,7 +30,7 @@ from oci_proxy.loadtest.client import Endpoint, base_url
 from oci_proxy.loadtest.prompts import Prompt, made_up, read_prompts
 from oci_proxy.loadtest.runner import Plan, Record, Run, Runner
 from oci_proxy.loadtest.summary import Summary, notes, summarise, table
-from oci_proxy.server.process.listeners import raise_open_file_limit
+from oci_proxy.process.listeners import raise_open_file_limit
 from oci_proxy.settings.files import resolve_path
 
 INPUT_TOKENS = 200

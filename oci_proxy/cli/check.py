@@ -12,7 +12,7 @@ from oci_proxy.cli.diagnose import diagnose
 from oci_proxy.cli.doubts import doubts
 from oci_proxy.cli.options import config_errors, config_option, listen_options
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.server.process.listeners import tls_context
+from oci_proxy.process.listeners import tls_context
 from oci_proxy.settings import Settings, find_config, load_settings
 from oci_proxy.state.location import make_store
 from oci_proxy.upstream.account import check_credentials

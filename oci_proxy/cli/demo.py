@@ -12,7 +12,7 @@ import click
 
 from oci_proxy.cli import serve
 from oci_proxy.cli.options import config_errors, config_option, listen_options
-from oci_proxy.server.process.lifecycle import Lifecycle, run_to_exit
+from oci_proxy.process.lifecycle import Lifecycle, run_to_exit
 from oci_proxy.settings import Settings, UpstreamSettings, find_config, load_settings
 from oci_proxy.settings.sections import History
 from oci_proxy.settings.variables import CONFIG_VARIABLE

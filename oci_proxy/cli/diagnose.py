@@ -16,10 +16,10 @@ import orjson
 
 from oci_proxy.catalog.catalog import Catalog, Model
 from oci_proxy.catalog.discovery import list_models
-from oci_proxy.catalog.fit import fit
 from oci_proxy.core.conversation import Conversation, Json, Turn
 from oci_proxy.core.errors import ConfigError, Fault, ProxyError, UpstreamError
 from oci_proxy.core.tasks import Embedding, Ranking
+from oci_proxy.fitting.fit import fit
 from oci_proxy.formats import embed, rerank
 from oci_proxy.settings import Settings, UpstreamSettings
 from oci_proxy.upstream.account import check_credentials, check_fingerprint

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from oci_proxy.cli.options import config_errors, config_option, listen_options
-from oci_proxy.server.process.lifecycle import Lifecycle, run_to_exit
+from oci_proxy.process.lifecycle import Lifecycle, run_to_exit
 from oci_proxy.settings import load_settings
 
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from aiohttp import web
 
+from oci_proxy.server.connections import WatchedRunner
 from oci_proxy.server.middleware import exchange_middleware
-from oci_proxy.server.observe import observing
-from oci_proxy.server.process.connections import WatchedRunner
 from oci_proxy.server.route import Route
 from oci_proxy.server.routes import ROUTES
 from oci_proxy.server.routes.metrics import serving_metrics_port
 from oci_proxy.server.service import SERVICE, Service
 from oci_proxy.settings import Settings
+from oci_proxy.telemetry import observing
 
 
 def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Application:

@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 from oci_proxy.catalog.catalog import Model
-from oci_proxy.catalog.fit import Fitted, choices_a_call, fit
-from oci_proxy.catalog.prompt_format import apply_prompt_format
-from oci_proxy.catalog.tuning import learn, note_learned_limit
 from oci_proxy.core import estimate
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.errors import ProxyError, UpstreamError, reply_too_large
 from oci_proxy.core.events import Event, Finish, Usage
+from oci_proxy.fitting.fit import Fitted, choices_a_call, fit
+from oci_proxy.fitting.prompt_format import apply_prompt_format
+from oci_proxy.fitting.tuning import learn, note_learned_limit
 from oci_proxy.formats.decoder import ReplyDecoder
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
 from oci_proxy.server.attempt import attempting, move_on, post

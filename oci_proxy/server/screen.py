@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import replace
 
 from oci_proxy.catalog.catalog import Model
-from oci_proxy.catalog.history import plain_text
 from oci_proxy.core.conversation import Conversation, Media, Part, Thought, ToolCall
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.tasks import FLAGGED, Screening, Verdict
+from oci_proxy.fitting.turns import plain_text
 from oci_proxy.formats import guardrails
 from oci_proxy.server.attempt import call_action
 from oci_proxy.server.exchange import Exchange

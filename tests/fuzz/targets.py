@@ -9,8 +9,8 @@ from oci_proxy.apis.chat import ChatWriter
 from oci_proxy.core.errors import BadRequest, UpstreamError
 from oci_proxy.core.events import Answer, Finish
 from oci_proxy.core.jsonio import parse_request
-from oci_proxy.core.schema import simplify
 from oci_proxy.core.sse import DataLines
+from oci_proxy.fitting.schema import simplify
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.decoder import ReplyDecoder
 from oci_proxy.formats.errors import read_error

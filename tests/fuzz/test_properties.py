@@ -7,7 +7,7 @@ from itertools import count, pairwise
 import pytest
 
 from oci_proxy.core.events import Answer, Finish, Text
-from oci_proxy.core.filters import StopSequences, ToolCallTags
+from oci_proxy.fitting.filters import StopSequences, ToolCallTags
 from oci_proxy.formats import CHAT_FORMATS
 from tests.fuzz.seeds import SCHEMA, SEEDS, STREAMS, WHOLES
 from tests.fuzz.targets import TARGETS, decoded

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from oci_proxy.server.process.worker import Worker
+from oci_proxy.process.worker import Worker
 from oci_proxy.settings import Settings
 from tests.support.processes import Served, settings_for
 

@@ -7,8 +7,8 @@ from cryptography.hazmat.primitives import serialization
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.emulator import Script
-from oci_proxy.server.process.checks import NEED_RESTART, check, keep_fixed
-from oci_proxy.server.process.listeners import bind, tls_context
+from oci_proxy.process.checks import NEED_RESTART, check, keep_fixed
+from oci_proxy.process.listeners import bind, tls_context
 from oci_proxy.settings import Settings
 from tests.support.processes import write_certificate
 from tests.support.proxy import GROK, LLAMA, until

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from oci_proxy.server.process.checks import check
+from oci_proxy.process.checks import check
 from oci_proxy.settings import load_settings
 
 CONF = Path(__file__).parents[2] / "conf"

@@ -10,7 +10,7 @@ from tests.support.proxy import until
 
 
 async def test_open_requests_finish_while_new_connections_are_refused(start_worker, stack, oci, transport, monkeypatch):
-    monkeypatch.setattr("oci_proxy.server.process.worker.IDLE_GRACE", 60)
+    monkeypatch.setattr("oci_proxy.process.worker.IDLE_GRACE", 60)
     worker = await start_worker(transport=transport)
     oci.script(Script(hold=(hold := asyncio.Event())))
     stream, prober, regular = [await Wire.open(stack, worker.port) for _ in range(3)]

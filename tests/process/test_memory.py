@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from oci_proxy.emulator import Script
+from oci_proxy.process import memory
 from oci_proxy.server.exchange import Exchange
-from oci_proxy.server.process import memory
 from tests.support.processes import chat_request
 from tests.support.proxy import LLAMA, until
 

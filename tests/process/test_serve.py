@@ -14,7 +14,7 @@ import pytest
 
 from benchmarks.chaos.process import ProxyProcess
 from oci_proxy.emulator import Script
-from oci_proxy.server.process import lifecycle
+from oci_proxy.process import lifecycle
 from oci_proxy.settings import Settings
 from tests.support.processes import Wire, chat_request, get_request, write_certificate
 from tests.support.proxy import LLAMA, until

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from oci_proxy.emulator import Script
-from oci_proxy.server.process import supervisor
+from oci_proxy.process import supervisor
 from oci_proxy.settings import Settings
 from tests.support.processes import Wire, get_request, is_running, settings_for, write_certificate
 from tests.support.proxy import until

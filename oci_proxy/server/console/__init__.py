@@ -13,12 +13,12 @@ from oci_proxy.core.errors import BadRequest
 from oci_proxy.server.body import json_response
 from oci_proxy.server.console.playground import play
 from oci_proxy.server.exchange import EXCHANGE
-from oci_proxy.server.observe.status import gather_status
-from oci_proxy.server.observe.traffic import gather_errors, gather_traffic
 from oci_proxy.server.route import Route
 from oci_proxy.state import UsageRow
 from oci_proxy.state.ledger import COLUMNS, HOUR
 from oci_proxy.state.location import state_file
+from oci_proxy.telemetry.status import gather_status
+from oci_proxy.telemetry.traffic import gather_errors, gather_traffic
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FILE_HEADERS = {

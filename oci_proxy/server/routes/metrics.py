@@ -6,10 +6,10 @@ from aiohttp import web
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.server.observe.counts import Series, gather_counts
-from oci_proxy.server.observe.status import gather_status
 from oci_proxy.server.route import Route
 from oci_proxy.server.service import SERVICE
+from oci_proxy.telemetry.counts import Series, gather_counts
+from oci_proxy.telemetry.status import gather_status
 
 
 async def metrics(request: web.Request) -> web.Response:
@@ -20,7 +20,7 @@ async def metrics(request: web.Request) -> web.Response:
 
 
 def _render(series: Series, status: Json) -> bytes:
-    from oci_proxy.server.observe.exposition import render
+    from oci_proxy.telemetry.exposition import render
 
     return render(series, status)
 

@@ -15,14 +15,14 @@ from aiohttp import web
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.server.exchange import Exchange
-from oci_proxy.server.observe.counts import Counts
-from oci_proxy.server.observe.status import Status
-from oci_proxy.server.observe.traffic import Traffic
 from oci_proxy.server.service import SERVICE
 from oci_proxy.server.settle import POLLED
+from oci_proxy.telemetry.counts import Counts
+from oci_proxy.telemetry.status import Status
+from oci_proxy.telemetry.traffic import Traffic
 
 if TYPE_CHECKING:
-    from oci_proxy.server.observe.tracing import Tracing
+    from oci_proxy.telemetry.tracing import Tracing
 
 
 async def observing(app: web.Application) -> AsyncIterator[None]:
@@ -57,7 +57,7 @@ async def observing(app: web.Application) -> AsyncIterator[None]:
 
 def _start_tracing(endpoint: str | None) -> "Tracing":
     try:
-        from oci_proxy.server.observe.tracing import Tracing
+        from oci_proxy.telemetry.tracing import Tracing
     except ImportError:
         raise ConfigError("tracing.enabled needs the `otel` extra. In the checkout: pip install '.[otel]'") from None
     return Tracing(endpoint)

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from oci_proxy.core.errors import BadRequest
-from oci_proxy.core.schema import simplify
+from oci_proxy.fitting.schema import simplify
 
 STRING = {"type": "string"}
 MAYBE = STRING | {"nullable": True}

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import structlog
 
-from oci_proxy.server.process.connections import WatchedServer
-from oci_proxy.server.process.tally import ABSENT, Tally
+from oci_proxy.process.tally import ABSENT, Tally
+from oci_proxy.server.connections import WatchedServer
 
 log = structlog.get_logger()
 

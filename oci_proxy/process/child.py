@@ -15,10 +15,10 @@ from pathlib import Path
 import structlog
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.server.logs import configure_logging
-from oci_proxy.server.process.channel import Channel
-from oci_proxy.server.process.checks import why_refused
-from oci_proxy.server.process.worker import Worker
+from oci_proxy.process.channel import Channel
+from oci_proxy.process.checks import why_refused
+from oci_proxy.process.worker import Worker
+from oci_proxy.telemetry.logs import configure_logging
 
 
 async def main(folder: Path, slot: int, channel_end: socket.socket, listeners: list[socket.socket]) -> None:

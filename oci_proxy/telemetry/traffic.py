@@ -10,8 +10,8 @@ from typing import Any
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError, UpstreamError
 from oci_proxy.server.exchange import Exchange
-from oci_proxy.server.observe.status import outcome
 from oci_proxy.server.peers import Peers
+from oci_proxy.telemetry.status import outcome
 
 STEP = 5  # seconds
 STEPS = 60

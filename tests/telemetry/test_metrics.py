@@ -8,8 +8,8 @@ import pytest
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.emulator import Script
-from oci_proxy.server.observe import counts
-from oci_proxy.server.observe.status import DOWN_AFTER
+from oci_proxy.telemetry import counts
+from oci_proxy.telemetry.status import DOWN_AFTER
 from tests.support.metrics import Scrape, scrape
 from tests.support.proxy import GROK, LLAMA, until
 

@@ -7,7 +7,7 @@ import pytest
 
 from oci_proxy.emulator import Script
 from oci_proxy.server import console
-from oci_proxy.server.observe import traffic
+from oci_proxy.telemetry import traffic
 from tests.support.proxy import GROK, LLAMA
 
 KEYS = [{"name": "ops", "key": "sk-admin", "admin": True}, {"name": "ci", "key": "sk-ci"}]

@@ -16,8 +16,8 @@ from typing import Self
 import structlog
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.server.process.channel import Channel
-from oci_proxy.server.process.tally import ABSENT, Tally
+from oci_proxy.process.channel import Channel
+from oci_proxy.process.tally import ABSENT, Tally
 from oci_proxy.settings import Settings
 
 log = structlog.get_logger()

@@ -20,8 +20,8 @@ import orjson
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.server.exchange import Exchange
-from oci_proxy.server.observe.status import outcome
 from oci_proxy.server.peers import Peers
+from oci_proxy.telemetry.status import outcome
 
 OPEN_VALUES_KEPT = 50  # of a label whose values come from outside; the rest are OTHER
 OTHER = "other"

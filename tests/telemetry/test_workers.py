@@ -9,7 +9,7 @@ import sys
 
 import aiohttp
 
-from oci_proxy.server.observe.counts import Counts
+from oci_proxy.telemetry.counts import Counts
 from tests.support.metrics import Scrape
 from tests.support.proxy import LLAMA
 

@@ -19,8 +19,8 @@ from oci_proxy import __version__
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.server.exchange import Attempt, Exchange
-from oci_proxy.server.observe.content import content_attributes
-from oci_proxy.server.observe.status import outcome, wall_time
+from oci_proxy.telemetry.content import content_attributes
+from oci_proxy.telemetry.status import outcome, wall_time
 
 PROVIDER = "oci.gen_ai"  # the conventions list no name for OCI; this follows their `gcp.gen_ai`
 FLUSH_WAIT = 5

@@ -11,11 +11,11 @@ from typing import Protocol
 import structlog
 
 from oci_proxy import __version__
-from oci_proxy.server.logs import configure_logging
-from oci_proxy.server.process import systemd
-from oci_proxy.server.process.checks import check, keep_fixed, why_refused
-from oci_proxy.server.process.listeners import bind, bound_hosts, raise_open_file_limit, url_of
+from oci_proxy.process import systemd
+from oci_proxy.process.checks import check, keep_fixed, why_refused
+from oci_proxy.process.listeners import bind, bound_hosts, raise_open_file_limit, url_of
 from oci_proxy.settings import Settings
+from oci_proxy.telemetry.logs import configure_logging
 
 log = structlog.get_logger()
 
@@ -116,9 +116,9 @@ def run_to_exit(serving: Coroutine[None, None, None]) -> None:
 def _server_for(settings: Settings, listeners: list[socket.socket]) -> Server:
     # Each kind of process imports only its own half.
     if settings.workers > 1:
-        from oci_proxy.server.process.supervisor import Supervisor
+        from oci_proxy.process.supervisor import Supervisor
 
         return Supervisor(listeners)
-    from oci_proxy.server.process.worker import Worker
+    from oci_proxy.process.worker import Worker
 
     return Worker(listeners)

@@ -11,12 +11,12 @@ import structlog
 from aiohttp import web
 
 from oci_proxy.core.errors import ConfigError, ProxyError
+from oci_proxy.process.accepting import Acceptor
+from oci_proxy.process.listeners import tls_context
+from oci_proxy.process.memory import release_when_quiet
+from oci_proxy.process.tally import Tally
 from oci_proxy.server.app import create_app, create_runner
-from oci_proxy.server.process.accepting import Acceptor
-from oci_proxy.server.process.connections import Connection, WatchedServer
-from oci_proxy.server.process.listeners import tls_context
-from oci_proxy.server.process.memory import release_when_quiet
-from oci_proxy.server.process.tally import Tally
+from oci_proxy.server.connections import Connection, WatchedServer
 from oci_proxy.server.service import SERVICE
 from oci_proxy.settings import Settings
 

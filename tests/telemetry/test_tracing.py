@@ -206,7 +206,7 @@ async def test_variables_configure_the_exporter_and_a_stop_flushes_it(collector,
 
 
 async def test_a_silent_collector_holds_up_neither_requests_nor_the_stop(start_proxy, monkeypatch):
-    monkeypatch.setattr("oci_proxy.server.observe.tracing.FLUSH_WAIT", 0.05)
+    monkeypatch.setattr("oci_proxy.telemetry.tracing.FLUSH_WAIT", 0.05)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "3")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         proxy = await start_proxy(tracing={"enabled": True, "endpoint": f"http://127.0.0.1:{silent.getsockname()[1]}"})
@@ -222,7 +222,7 @@ async def test_the_log_says_why_spans_were_lost(collector, start_proxy, caplog):
 
 
 async def test_a_missing_extra_names_the_fix(start_traced, monkeypatch):
-    monkeypatch.delitem(sys.modules, "oci_proxy.server.observe.tracing", raising=False)
+    monkeypatch.delitem(sys.modules, "oci_proxy.telemetry.tracing", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
     with pytest.raises(ConfigError, match=r"pip install '\.\[otel\]'"):
         await start_traced()

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import orjson
 
 from oci_proxy.catalog.catalog import Model
-from oci_proxy.catalog.history import fit_turns
-from oci_proxy.catalog.tuning import fit_options
 from oci_proxy.core.conversation import Conversation, Json, Tool, ToolCall, ToolChoice
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.events import Event
-from oci_proxy.core.filters import AnswerCall, Filter, StopSequences, ToolCallTags, restore_tool_names
-from oci_proxy.core.schema import SchemaTooLarge, simplify
+from oci_proxy.fitting.filters import AnswerCall, Filter, StopSequences, ToolCallTags, restore_tool_names
+from oci_proxy.fitting.schema import SchemaTooLarge, simplify
+from oci_proxy.fitting.tuning import fit_options
+from oci_proxy.fitting.turns import fit_turns
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.settings import Profile

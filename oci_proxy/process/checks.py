@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.server.process.listeners import tls_context
+from oci_proxy.process.listeners import tls_context
 from oci_proxy.settings import Settings
 from oci_proxy.upstream.account import check_credentials
 

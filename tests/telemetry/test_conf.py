@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from oci_proxy.emulator import Script
-from oci_proxy.server.observe import counts
+from oci_proxy.telemetry import counts
 from tests.support.metrics import scrape
 
 ROOT = Path(__file__).parents[2]

@@ -10,7 +10,7 @@ from prometheus_client.utils import floatToGoString
 
 from oci_proxy import __version__
 from oci_proxy.core.conversation import Json
-from oci_proxy.server.observe.counts import METRICS, Series
+from oci_proxy.telemetry.counts import METRICS, Series
 
 PREFIX = "oci_proxy_"
 
