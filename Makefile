@@ -7,7 +7,7 @@ ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow chaos chaos-short lint test-clients test-live fuzz bench pins clean
+.PHONY: run test test-slow chaos chaos-short lint docs test-clients test-live fuzz bench pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
@@ -23,6 +23,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the settings' schema and the manual's generated tables.
+docs: $(VENV)/.dev
+	$(BIN)/python -m tools.docs
 
 # Real client libraries, in an environment of their own. Needs Node.js.
 test-clients: .venv-clients/.installed tests/clients/node_modules/.installed

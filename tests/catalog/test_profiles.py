@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from oci_proxy.catalog import reference
 from oci_proxy.catalog.profiles import Families
 from oci_proxy.settings import ModelDefinition, Profile
+from tools import family_reference as reference
 
 ENDPOINT = "ocid1.generativeaiendpoint.oc1..a"
 
@@ -39,4 +39,4 @@ def test_an_unknown_vendor_is_plain_generic():
 
 def test_the_manuals_table_is_current():
     page = (Path(__file__).parents[2] / reference.PAGE).read_text()
-    assert page == reference.regenerated(page), "run: python -m oci_proxy.catalog.reference"
+    assert page == reference.regenerated(page), "run: make docs"

@@ -6,8 +6,9 @@ import jsonschema
 import pytest
 import yaml
 
-from oci_proxy.settings import Settings, load_settings, reference
+from oci_proxy.settings import Settings, load_settings
 from tests.support.workspace import workspace, write  # noqa: F401
+from tools import settings_reference as reference
 
 CHECKOUT = Path(__file__).parents[2]
 EXAMPLE = CHECKOUT / "conf/config.example.yaml"
@@ -22,7 +23,7 @@ def editor():
 
 def test_generated_files_are_fresh():
     stale = [path.name for path, text in reference.generated(CHECKOUT).items() if path.read_text() != text]
-    assert not stale, "run `python -m oci_proxy.settings.reference`"
+    assert not stale, "run `make docs`"
 
 
 def test_every_setting_is_described():

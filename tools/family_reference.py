@@ -1,4 +1,4 @@
-"""Generates the manual's table of model families. Run `python -m oci_proxy.catalog.reference` in the checkout."""
+"""Generates the manual's table of model families."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.settings import ModelDefinition, Profile
 
 PAGE = Path("docs/models.md")
-MARKER = "<!-- Generated from here on by `python -m oci_proxy.catalog.reference`. -->\n"
+MARKER = "<!-- Generated from here on by `make docs`. -->\n"
 _TUNING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "logit_bias", "reasoning_effort")
 
 
@@ -58,5 +58,6 @@ def _row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-if __name__ == "__main__":
-    PAGE.write_text(regenerated(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+def generated(checkout: Path) -> dict[Path, str]:
+    """Each generated file, and what it should hold."""
+    return {checkout / PAGE: regenerated((checkout / PAGE).read_text(encoding="utf-8"))}

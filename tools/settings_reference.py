@@ -1,7 +1,4 @@
-"""Generates the settings' JSON Schema and the manual's tables from the fields and their docstrings.
-
-Run `python -m oci_proxy.settings.reference` in the checkout after changing a setting.
-"""
+"""Generates the settings' JSON Schema and the manual's tables from the fields and their docstrings."""
 
 import ast
 import inspect
@@ -19,7 +16,7 @@ from oci_proxy.settings.root import Settings
 
 SCHEMA_FILE = Path("conf/config.schema.json")
 MANUAL_FILE = Path("docs/configuration.md")
-MARKER = "<!-- Generated from here on by `python -m oci_proxy.settings.reference`. -->\n"
+MARKER = "<!-- Generated from here on by `make docs`. -->\n"
 TYPE_NAMES = {bool: "true or false", int: "integer", float: "number", Path: "path", datetime: "date or time"}
 TEXT, NOTHING = {"type": "string"}, {"type": "null"}
 
@@ -126,8 +123,3 @@ def generated(checkout: Path) -> dict[Path, str]:
         checkout / SCHEMA_FILE: json.dumps(schema(), indent=2) + "\n",
         checkout / MANUAL_FILE: prose + MARKER + tables(),
     }
-
-
-if __name__ == "__main__":
-    for path, text in generated(Path()).items():
-        path.write_text(text, encoding="utf-8")

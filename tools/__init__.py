@@ -1,0 +1,1 @@
+"""Tools for the checkout, which are not installed with the package."""
