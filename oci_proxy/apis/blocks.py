@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from oci_proxy.core import jsonio
 from oci_proxy.core.errors import bad_reply
 from oci_proxy.core.events import Answer, Block, CallArguments, Choice, Event, Finish
+from oci_proxy.core.sse import ClientEvent
 
 
 class BlockStream(ABC):
@@ -23,33 +24,36 @@ class BlockStream(ABC):
         return self.answer.choices[0]
 
     @abstractmethod
-    def open_block(self, block: Block) -> bytes: ...
+    def open_block(self, block: Block) -> list[ClientEvent]: ...
 
     @abstractmethod
-    def extend_block(self, block: Block, text: str) -> bytes: ...
+    def extend_block(self, block: Block, text: str) -> list[ClientEvent]: ...
 
     @abstractmethod
-    def close_block(self, block: Block) -> bytes: ...
+    def close_block(self, block: Block) -> list[ClientEvent]: ...
 
-    def write(self, events: list[Event]) -> bytes:
-        self.answer.add([event for event in events if type(event) is not CallArguments or self._is_wanted(event)])
+    def write(self, events: list[Event]) -> list[ClientEvent]:
+        if self._closed_calls:
+            events = [event for event in events if type(event) is not CallArguments or self._is_wanted(event)]
+        self.answer.add(events)
         finished = Finish in map(type, events)
         blocks = self.choice.blocks
-        frames = []
+        written = []
         while self.position < len(blocks):
             block = blocks[self.position]
             if not self.is_open:
-                frames.append(self.open_block(block))
+                written += self.open_block(block)
                 self.is_open, self._sent, self._checked = True, 0, 0
-            frames += [self.extend_block(block, piece) for piece in block.pieces[self._sent :]]
+            for piece in block.pieces[self._sent :]:
+                written += self.extend_block(block, piece)
             self._sent = len(block.pieces)
             if not finished and (self.position + 1 == len(blocks) or self._may_resume(block)):
                 break
-            frames.append(self.close_block(block))
+            written += self.close_block(block)
             self._closed_calls += block.kind == "call"
             self.position += 1
             self.is_open = False
-        return b"".join(frames)
+        return written
 
     def _is_wanted(self, arguments: CallArguments) -> bool:
         if arguments.index < self._closed_calls and arguments.text.strip():

@@ -7,6 +7,7 @@ from oci_proxy.apis.options import MAX_CHOICES, read_extension, read_options
 from oci_proxy.core import sse
 from oci_proxy.core.conversation import Conversation, Json, Turn
 from oci_proxy.core.events import Answer, Event, Finish, Logprobs, Refusal, Text, TokenScore, Usage
+from oci_proxy.core.sse import ClientEvent
 
 
 def decode(body: Json) -> Generation:
@@ -60,10 +61,10 @@ class CompletionWriter(ChunkStream):
             reply["usage"] = usage_body(answer.usage)
         return reply
 
-    def write(self, events: list[Event]) -> bytes:
-        return b"".join(map(self._chunk, events))
+    def write(self, events: list[Event]) -> list[ClientEvent]:
+        return [chunk for event in events for chunk in self._chunk(event)]
 
-    def _chunk(self, event: Event) -> bytes:
+    def _chunk(self, event: Event) -> list[ClientEvent]:
         match event:
             case Text() | Refusal():
                 choice = self._choice(event.choice, event.text)
@@ -74,8 +75,8 @@ class CompletionWriter(ChunkStream):
             case Usage():
                 return self.usage_chunk(event)
             case _:
-                return b""
-        return sse.frame(self.head | {"choices": [choice]})
+                return []
+        return [sse.event(self.head | {"choices": [choice]})]
 
     def _choice(
         self, index: int, text: str, scores: list[TokenScore] | None = None, finish: Finish | None = None

@@ -7,6 +7,7 @@ from oci_proxy.core import sse
 from oci_proxy.core.conversation import Json, Media, MediaKind, OutputFormat, Tool, ToolChoice
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Usage
+from oci_proxy.core.sse import ClientEvent
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _MEDIA_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
@@ -40,22 +41,22 @@ class ChunkStream:
             optional(body, "stream_options", dict) or {}, "include_usage", bool, "stream_options"
         )
 
-    def start(self) -> bytes:
-        return b""
+    def start(self) -> list[ClientEvent]:
+        return []
 
-    def usage_chunk(self, usage: Usage) -> bytes:
+    def usage_chunk(self, usage: Usage) -> list[ClientEvent]:
         if not self._wants_usage or usage.estimated:
-            return b""
-        return sse.frame(self.head | {"choices": [], "usage": usage_body(usage)})
+            return []
+        return [sse.event(self.head | {"choices": [], "usage": usage_body(usage)})]
 
-    def keep_alive(self) -> bytes:
-        return b": keep-alive\n\n"  # not ": ping", at which Continue's reader stalls
+    def keep_alive(self) -> list[ClientEvent]:
+        return [sse.KEEP_ALIVE]
 
-    def end(self) -> bytes:
-        return sse.DONE
+    def end(self) -> list[ClientEvent]:
+        return [sse.DONE]
 
-    def fail(self, error: ProxyError) -> bytes:
-        return sse.frame(error_body(error))
+    def fail(self, error: ProxyError) -> list[ClientEvent]:
+        return [sse.event(error_body(error))]
 
 
 def read_function(function: Json, at: str) -> Tool:

@@ -6,7 +6,11 @@ import orjson
 
 from oci_proxy.core.errors import reply_too_large
 
-DONE = b"data: [DONE]\n\n"
+ClientEvent = tuple[bytes, bytes]  # The event's name, which may be empty, and its JSON data.
+
+# These two hold no JSON, so whatever frames events in another way must translate or skip them.
+DONE: ClientEvent = (b"", b"[DONE]")
+KEEP_ALIVE: ClientEvent = (b"", b"")
 
 
 class DataLines:
@@ -43,7 +47,18 @@ def encode(value: Any) -> bytes:
     )
 
 
-def frame(value: Any, event: str | None = None) -> bytes:
-    if event:
-        return b"event: %b\ndata: %b\n\n" % (event.encode(), encode(value))
-    return b"data: %b\n\n" % encode(value)
+def event(value: Any, name: str = "") -> ClientEvent:
+    return name.encode(), encode(value)
+
+
+def frames(events: list[ClientEvent]) -> bytes:
+    """The events as the body of a `text/event-stream` reply."""
+    framed: list[bytes] = []
+    for name, data in events:
+        if name:
+            framed += (b"event: ", name, b"\ndata: ", data, b"\n\n")
+        elif data:
+            framed += (b"data: ", data, b"\n\n")
+        else:
+            framed.append(b": keep-alive\n\n")  # Continue's reader stalls at the more usual ": ping".
+    return b"".join(framed)

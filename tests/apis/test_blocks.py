@@ -8,6 +8,7 @@ import pytest
 from oci_proxy.apis import messages, responses
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Answer, CallArguments, CallStart, Finish, Reasoning, Refusal, Text, Usage
+from oci_proxy.core.sse import frames
 from tests.support.agent_streams import named_events, response_events, streamed_message
 
 TOOLS = [{"type": "function", "name": "stock"}, {"type": "custom", "name": "patch"}]
@@ -43,9 +44,9 @@ def streamed(writer, events, chance):
     stream = writer.start()
     while events:
         size = chance.randint(1, 4)
-        stream += writer.write(events[:size]) + (writer.keep_alive() if chance.random() < 0.2 else b"")
+        stream += writer.write(events[:size]) + (writer.keep_alive() if chance.random() < 0.2 else [])
         events = events[size:]
-    return stream + writer.end()
+    return frames(stream + writer.end())
 
 
 def folded(events):
@@ -69,7 +70,7 @@ def test_only_what_follows_an_unfinished_call_waits():
     writer = messages_writer()
 
     def sent(*events):
-        stream = writer.write(list(events))
+        stream = frames(writer.write(list(events)))
         return [(event["type"].rpartition("_")[2], event["index"]) for event in named_events(stream)] if stream else []
 
     assert sent(CallStart(0, "a", "stock"), CallArguments(0, '{"a":{}')) == [("start", 0), ("delta", 0)]
@@ -87,4 +88,4 @@ def test_arguments_for_a_closed_call_are_an_error_unless_blank():
     stream += writer.write([CallArguments(0, "\n")]) + writer.keep_alive()
     with pytest.raises(ProxyError, match="were complete") as caught:
         writer.write([CallArguments(0, '{"item":"nut"}')])
-    assert response_events(stream + writer.fail(caught.value))[-1]["type"] == "response.failed"
+    assert response_events(frames(stream + writer.fail(caught.value)))[-1]["type"] == "response.failed"

@@ -17,6 +17,7 @@ from oci_proxy.core.events import (
     TokenScore,
     Usage,
 )
+from oci_proxy.core.sse import frames
 from tests.support.agent_streams import check_response, response_events
 from tests.support.mutations import mutations
 
@@ -74,7 +75,7 @@ def replied(events, **fields):
     """The response that these events give, which must be the same streamed and whole."""
     writer, answer = ResponsesWriter(decoded(**fields), "1", lambda: 7), Answer()
     answer.add(events)
-    stream = writer.start() + b"".join(writer.write([event]) for event in events) + writer.end()
+    stream = frames(writer.start() + [one for event in events for one in writer.write([event])] + writer.end())
     whole = ResponsesWriter(decoded(**fields), "1", lambda: 7).whole(answer)
     assert response_events(stream)[-1]["response"] == whole
     return whole
@@ -211,7 +212,7 @@ def test_a_cut_off_reply_and_its_unfinished_item_are_incomplete(finish, reason):
 def test_a_failure_never_hands_over_a_half_written_call(status, code):
     writer = ResponsesWriter(decoded(), "1")
     stream = writer.start() + writer.write([CallStart(0, "a", "stock"), CallArguments(0, '{"it')])
-    *before, error, failed = response_events(stream + writer.fail(ProxyError(status, "Gone.", code="ours")))
+    *before, error, failed = response_events(frames(stream + writer.fail(ProxyError(status, "Gone.", code="ours"))))
     assert "response.output_item.done" not in [event["type"] for event in before]
     assert (error["code"], error["message"], error["error"]["message"]) == ("ours", "Gone.", "Gone.")
     assert failed["response"]["error"] == {"code": code, "message": "Gone."}

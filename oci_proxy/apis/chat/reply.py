@@ -19,6 +19,9 @@ from oci_proxy.core.events import (
     TokenScore,
     Usage,
 )
+from oci_proxy.core.sse import ClientEvent
+
+_TEXT_SUFFIX = b'},"logprobs":null,"finish_reason":null}]}'
 
 
 class ChatWriter(ChunkStream):
@@ -26,10 +29,8 @@ class ChatWriter(ChunkStream):
         super().__init__(body, f"chatcmpl-{request_id}", "chat.completion.chunk", created)
         self._alternatives = wanted_logprobs(body)
         self._old_functions = uses_old_functions(body)
-        self._opened: set[int] = set()
-        # Nearly every event is text for an open choice, so its chunk is made once, with holes.
-        hole = sse.frame(self.head | {"choices": []}).replace(b"%", b"%%").removesuffix(b"]}\n\n")
-        self._text_chunk = hole + b'{"index":%d,"delta":{"content":%b},"logprobs":null,"finish_reason":null}]}\n\n'
+        # Nearly every event is text, so all that precedes the text is encoded once for each open choice.
+        self._text_prefixes: dict[int, bytes] = {}
 
     def whole(self, answer: Answer) -> Json:
         choices = [self._whole_choice(index, choice) for index, choice in enumerate(answer.choices)]
@@ -38,22 +39,26 @@ class ChatWriter(ChunkStream):
             reply["usage"] = usage_body(answer.usage)
         return reply
 
-    def write(self, events: list[Event]) -> bytes:
-        frames = []
+    def write(self, events: list[Event]) -> list[ClientEvent]:
+        chunks = []
         for event in events:
             if isinstance(event, Usage):
-                frames.append(self.usage_chunk(event))
+                chunks += self.usage_chunk(event)
                 continue
-            if event.choice not in self._opened:
-                self._opened.add(event.choice)
-                frames.append(self._chunk(event.choice, {"role": "assistant", "content": ""}))
-            if type(event) is Text:
-                frames.append(self._text_chunk % (event.choice, sse.encode(event.text)))
+            if event.choice not in self._text_prefixes:
+                chunks += self._open_choice(event.choice)
+            if isinstance(event, Text):
+                chunks.append((b"", self._text_prefixes[event.choice] + sse.encode(event.text) + _TEXT_SUFFIX))
             else:
-                frames.append(self._other_chunk(event))
-        return b"".join(frames)
+                chunks += self._other_chunk(event)
+        return chunks
 
-    def _other_chunk(self, event: Event) -> bytes:
+    def _open_choice(self, index: int) -> list[ClientEvent]:
+        head = sse.encode(self.head).removesuffix(b"}")
+        self._text_prefixes[index] = head + b',"choices":[{"index":%d,"delta":{"content":' % index
+        return self._chunk(index, {"role": "assistant", "content": ""})
+
+    def _other_chunk(self, event: Event) -> list[ClientEvent]:
         match event:
             case Reasoning():
                 return self._chunk(event.choice, {"reasoning_content": event.text})
@@ -69,15 +74,17 @@ class ChatWriter(ChunkStream):
                 return self._chunk(event.choice, {"annotations": [_annotation(event)]})
             case Finish():
                 return self._chunk(event.choice, {}, finish_reason=self._finish_reason(event))
-        return b""
+        return []
 
-    def _chunk(self, index: int, delta: Json, logprobs: Json | None = None, finish_reason: str | None = None) -> bytes:
+    def _chunk(
+        self, index: int, delta: Json, logprobs: Json | None = None, finish_reason: str | None = None
+    ) -> list[ClientEvent]:
         choice = {"index": index, "delta": delta, "logprobs": logprobs, "finish_reason": finish_reason}
-        return sse.frame(self.head | {"choices": [choice]})
+        return [sse.event(self.head | {"choices": [choice]})]
 
-    def _call_chunk(self, event: CallStart | CallArguments, function: Json, **opening: str) -> bytes:
+    def _call_chunk(self, event: CallStart | CallArguments, function: Json, **opening: str) -> list[ClientEvent]:
         if self._old_functions:
-            return self._chunk(event.choice, {"function_call": function}) if event.index == 0 else b""
+            return self._chunk(event.choice, {"function_call": function}) if event.index == 0 else []
         return self._chunk(event.choice, {"tool_calls": [{"index": event.index, **opening, "function": function}]})
 
     def _whole_choice(self, index: int, choice: Choice) -> Json:

@@ -7,10 +7,11 @@ from oci_proxy.core import jsonio, sse
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Answer, Block, Usage
+from oci_proxy.core.sse import ClientEvent
 
 SIGNATURE = "oci-proxy"  # clients drop a thinking block that has none; nothing checks it when it comes back
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
-_DELTA = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{%b:%b}}\n\n'
+_DELTA = b'{"type":"content_block_delta","index":%d,"delta":{%b:%b}}'
 _DELTA_FIELDS = {
     "text": b'"type":"text_delta","text"',
     "refusal": b'"type":"text_delta","text"',
@@ -32,38 +33,39 @@ class MessagesWriter(BlockStream):
         content = [_content(block, block.text) for block in self.choice.blocks if block.kind != self._hidden]
         return self._head | {"content": content, **self._ending(), "usage": _usage(answer.usage)}
 
-    def start(self) -> bytes:
+    def start(self) -> list[ClientEvent]:
         unknown: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": _usage(None)}
-        return _event("message_start", message=self._head | unknown)
+        return [_event("message_start", message=self._head | unknown)]
 
-    def open_block(self, block: Block) -> bytes:
+    def open_block(self, block: Block) -> list[ClientEvent]:
         if block.kind == self._hidden:
-            return b""
-        return _event("content_block_start", index=self._index, content_block=_content(block, ""))
+            return []
+        return [_event("content_block_start", index=self._index, content_block=_content(block, ""))]
 
-    def extend_block(self, block: Block, text: str) -> bytes:
+    def extend_block(self, block: Block, text: str) -> list[ClientEvent]:
         if block.kind == self._hidden:
-            return b""
-        return _DELTA % (self._index, _DELTA_FIELDS[block.kind], sse.encode(text))
+            return []
+        return [(b"content_block_delta", _DELTA % (self._index, _DELTA_FIELDS[block.kind], sse.encode(text)))]
 
-    def close_block(self, block: Block) -> bytes:
+    def close_block(self, block: Block) -> list[ClientEvent]:
         if block.kind == self._hidden:
-            return b""
-        frames = _event("content_block_stop", index=self._index)
+            return []
+        written = []
         if block.kind == "reasoning":
             signature = {"type": "signature_delta", "signature": SIGNATURE}
-            frames = _event("content_block_delta", index=self._index, delta=signature) + frames
+            written.append(_event("content_block_delta", index=self._index, delta=signature))
+        written.append(_event("content_block_stop", index=self._index))
         self._index += 1
-        return frames
+        return written
 
-    def keep_alive(self) -> bytes:
-        return _event("ping")
+    def keep_alive(self) -> list[ClientEvent]:
+        return [_event("ping")]
 
-    def end(self) -> bytes:
-        return _event("message_delta", delta=self._ending(), usage=_usage(self.answer.usage)) + _event("message_stop")
+    def end(self) -> list[ClientEvent]:
+        return [_event("message_delta", delta=self._ending(), usage=_usage(self.answer.usage)), _event("message_stop")]
 
-    def fail(self, error: ProxyError) -> bytes:
-        return sse.frame(error_body(error), "error")
+    def fail(self, error: ProxyError) -> list[ClientEvent]:
+        return [sse.event(error_body(error), "error")]
 
     def _ending(self) -> Json:
         finish = self.choice.finish
@@ -76,8 +78,8 @@ class MessagesWriter(BlockStream):
         return {"stop_reason": reason, "stop_sequence": matched or None}
 
 
-def _event(kind: str, **fields: object) -> bytes:
-    return sse.frame({"type": kind, **fields}, kind)
+def _event(kind: str, **fields: object) -> ClientEvent:
+    return sse.event({"type": kind, **fields}, kind)
 
 
 def _content(block: Block, text: str) -> Json:

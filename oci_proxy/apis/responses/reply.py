@@ -11,6 +11,7 @@ from oci_proxy.core import jsonio, sse
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Answer, Block, Citation, TokenScore, Usage
+from oci_proxy.core.sse import ClientEvent
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _FAILURE_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
@@ -37,7 +38,7 @@ class ResponsesWriter(BlockStream):
         self._request, self._unique, self._clock = request, unique, clock
         self._created = int(clock())
         self._sequence = 0
-        self._delta_frame = b""
+        self._delta_name = self._delta_prefix = b""
         self._first_text: Block | None = None
         self._final: Json | None = None
 
@@ -56,70 +57,71 @@ class ResponsesWriter(BlockStream):
         self.answer = answer
         return self.response
 
-    def start(self) -> bytes:
-        return self._event("response.created", response=self._snapshot("in_progress", [])) + self.keep_alive()
+    def start(self) -> list[ClientEvent]:
+        return [self._event("response.created", response=self._snapshot("in_progress", [])), *self.keep_alive()]
 
-    def keep_alive(self) -> bytes:
+    def keep_alive(self) -> list[ClientEvent]:
         # Codex's idle timer ignores comments. An SDK may take this for its state, so it holds the output so far.
-        return self._event("response.in_progress", response=self._snapshot("in_progress", self._so_far("in_progress")))
+        snapshot = self._snapshot("in_progress", self._so_far("in_progress"))
+        return [self._event("response.in_progress", response=snapshot)]
 
-    def end(self) -> bytes:
-        return self._event(f"response.{self.response['status']}", response=self.response) + sse.DONE
+    def end(self) -> list[ClientEvent]:
+        return [self._event(f"response.{self.response['status']}", response=self.response), sse.DONE]
 
-    def fail(self, error: ProxyError) -> bytes:
-        frames = b"" if self._sequence else self.start()
+    def fail(self, error: ProxyError) -> list[ClientEvent]:
+        written = [] if self._sequence else self.start()
         described = error_body(error)["error"]
         # SDKs raise at the first event, which some read flat and some nested. Codex reads the second.
-        frames += self._event("error", code=error.code, message=error.message, param=error.param, error=described)
+        written.append(self._event("error", code=error.code, message=error.message, param=error.param, error=described))
         overflow = error.code == "context_length_exceeded"
         code = error.code if overflow else _FAILURE_CODES.get(error.status, "server_error")
         failed = self._snapshot("failed", self._so_far("incomplete")) | {
             "error": {"code": code, "message": error.message}
         }
-        return frames + self._event("response.failed", response=failed) + sse.DONE
+        return [*written, self._event("response.failed", response=failed), sse.DONE]
 
-    def open_block(self, block: Block) -> bytes:
+    def open_block(self, block: Block) -> list[ClientEvent]:
         kind, item = self._kind(block), self._item(self.position, "in_progress", "")
-        # Nearly every event is a delta, so its frame is made once, with holes.
+        # Nearly every event is a delta, so the fields that deltas share are encoded once for each block.
         name = f"response.{_TEXT_EVENTS[kind][0]}.delta"
         fixed: Json = {"type": name, **self._place(kind)} | ({"logprobs": []} if kind == "text" else {})
-        head = sse.frame(fixed, name).replace(b"%", b"%%").removesuffix(b"}\n\n")
-        self._delta_frame = head + b',"sequence_number":%d,"delta":%b}\n\n'
+        self._delta_name, self._delta_prefix = name.encode(), sse.encode(fixed).removesuffix(b"}")
         if kind not in _PARTS:
-            return self._event("response.output_item.added", output_index=self.position, item=item)
+            return [self._event("response.output_item.added", output_index=self.position, item=item)]
         events, field, _ = _PARTS[kind]
-        frames = self._event("response.output_item.added", output_index=self.position, item=item | {field: []})
-        return frames + self._event(f"response.{events}.added", **self._place(kind), part=item[field][0])
+        added = self._event("response.output_item.added", output_index=self.position, item=item | {field: []})
+        return [added, self._event(f"response.{events}.added", **self._place(kind), part=item[field][0])]
 
-    def extend_block(self, block: Block, text: str) -> bytes:
+    def extend_block(self, block: Block, text: str) -> list[ClientEvent]:
         if block.kind == "call" and self._kind(block) == "custom":
-            return b""  # its input can be unwrapped only once it is whole
-        return self._delta(text)
+            return []  # its input can be unwrapped only once it is whole
+        return [self._delta(text)]
 
-    def close_block(self, block: Block) -> bytes:
+    def close_block(self, block: Block) -> list[ClientEvent]:
         kind, item = self._kind(block), self._closed_item(self.position)
         events, field = _TEXT_EVENTS[kind]
         place = self._place(kind)
         part = item[_PARTS[kind][1]][0] if kind in _PARTS else item
         done = {name: part[name] for name in (field, "name", "logprobs") if name in part}
-        frames = [self._delta(part[field])] if kind == "custom" and part[field] else []
-        frames += [
+        written = [self._delta(part[field])] if kind == "custom" and part[field] else []
+        written += [
             self._event("response.output_text.annotation.added", **place, annotation_index=index, annotation=annotation)
             for index, annotation in enumerate(part.get("annotations", ()))
         ]
-        frames.append(self._event(f"response.{events}.done", **place, **done))
+        written.append(self._event(f"response.{events}.done", **place, **done))
         if kind in _PARTS:
-            frames.append(self._event(f"response.{_PARTS[kind][0]}.done", **place, part=part))
-        frames.append(self._event("response.output_item.done", output_index=self.position, item=item))
-        return b"".join(frames)
+            written.append(self._event(f"response.{_PARTS[kind][0]}.done", **place, part=part))
+        written.append(self._event("response.output_item.done", output_index=self.position, item=item))
+        return written
 
-    def _event(self, kind: str, **fields: object) -> bytes:
+    def _event(self, kind: str, **fields: object) -> ClientEvent:
         self._sequence += 1
-        return sse.frame({"type": kind, "sequence_number": self._sequence - 1, **fields}, kind)
+        return sse.event({"type": kind, "sequence_number": self._sequence - 1, **fields}, kind)
 
-    def _delta(self, text: str) -> bytes:
+    def _delta(self, text: str) -> ClientEvent:
         self._sequence += 1
-        return self._delta_frame % (self._sequence - 1, sse.encode(text))
+        data = b'%b,"sequence_number":%d,"delta":%b}' % (self._delta_prefix, self._sequence - 1, sse.encode(text))
+        return self._delta_name, data
 
     def _kind(self, block: Block) -> str:
         return "custom" if block.kind == "call" and self._request.toolbox.origin(block.name).custom else block.kind
