@@ -8,7 +8,7 @@ from functools import partial
 from aiohttp import web
 
 from oci_proxy.apis.base import Generation, Writer
-from oci_proxy.core import estimate
+from oci_proxy.core import estimate, sse
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Answer, Event
 from oci_proxy.server.body import json_response
@@ -61,7 +61,7 @@ async def respond(
         await stream.write(last)
         await before_end()
         last = b""
-    return await stream.end(last + writer.end())
+    return await stream.end(last + sse.frames(writer.end()))
 
 
 class ClientStream:
@@ -84,8 +84,8 @@ class ClientStream:
         if self._exchange.answer:
             self._exchange.answer.add(events)
         if self._started:
-            return self._writer.write(events)
-        return self._start() + self._writer.write(events)
+            return sse.frames(self._writer.write(events))
+        return sse.frames(self._start() + self._writer.write(events))
 
     def send(self, events: list[Event]) -> Awaitable[None]:
         return self.write(self.encode(events))
@@ -106,7 +106,7 @@ class ClientStream:
 
     async def fail(self, error: ProxyError) -> web.StreamResponse:
         with suppress(ConnectionError):
-            await self.end(self._start() + self._writer.fail(error))
+            await self.end(sse.frames(self._start() + self._writer.fail(error)))
         return self._response
 
     def close(self) -> None:
@@ -115,9 +115,9 @@ class ClientStream:
         if self._keeping_alive:
             self._keeping_alive.cancel()
 
-    def _start(self) -> bytes:
+    def _start(self) -> list[sse.ClientEvent]:
         first, self._started = not self._started, True
-        return self._writer.start() if first else b""
+        return self._writer.start() if first else []
 
     async def _prepare(self) -> None:
         self._response.headers.update(self._exchange.reply_headers())
@@ -135,4 +135,4 @@ class ClientStream:
 
     async def _keep_alive(self) -> None:
         with suppress(ConnectionError):
-            await self.write(self._start() + self._writer.keep_alive())
+            await self.write(sse.frames(self._start() + self._writer.keep_alive()))

@@ -30,10 +30,10 @@ class _RevealingWriter(chat.ChatWriter):
         self._exchange = exchange
         self._revealed: Json = {}
 
-    def write(self, events: list[Event]) -> bytes:
+    def write(self, events: list[Event]) -> list[sse.ClientEvent]:
         return self._news() + super().write(events)
 
-    def _news(self) -> bytes:
+    def _news(self) -> list[sse.ClientEvent]:
         exchange = self._exchange
         attempt = exchange.served_by or (exchange.attempts[-1] if exchange.attempts else None)
         facts = {
@@ -43,6 +43,6 @@ class _RevealingWriter(chat.ChatWriter):
             "sent": list(exchange.sent or ()),
         }
         if facts == self._revealed:
-            return b""
+            return []
         self._revealed = facts
-        return sse.frame({"oci": facts | {"sent": [payload.decode() for payload in exchange.sent or ()]}})
+        return [sse.event({"oci": facts | {"sent": [payload.decode() for payload in exchange.sent or ()]}})]
