@@ -5,8 +5,8 @@ import socket
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from http import HTTPStatus
-from typing import Any, Literal
+from http.client import responses
+from typing import Any, Literal, assert_never
 
 import orjson
 from aiohttp import web
@@ -65,7 +65,7 @@ class Script:
         if self.body is not None:
             return Reply.of(self.body)
         if self.status != 200:
-            phrase = next((status.phrase for status in HTTPStatus if status == self.status), "Error")
+            phrase = responses.get(self.status, "Error")
             return Reply.of({"code": "NotAuthenticated" if self.status == 401 else str(self.status), "message": phrase})
         return None
 
@@ -125,10 +125,12 @@ async def play(request: web.Request, reply: Reply, script: Script, start: float)
         await response.write_eof()
     elif script.end == "hang":
         await loop.create_future()
-    else:
+    elif script.end == "reset":
         await asyncio.sleep(RESET_GRACE_SECONDS)  # a reset may discard what the peer has not read yet
         if transport := request.transport:
             linger = struct.pack("ii", 1, 0)
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             transport.abort()
+    else:
+        assert_never(script.end)
     return response

@@ -1,7 +1,6 @@
 """Scripts and records over HTTP, for tests in other languages."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import orjson
 from aiohttp import web
@@ -10,9 +9,7 @@ from oci_proxy.emulator import shapes
 from oci_proxy.emulator.errors import Refusal
 from oci_proxy.emulator.failures import Failure
 from oci_proxy.emulator.playback import Script
-
-if TYPE_CHECKING:
-    from oci_proxy.emulator.server import Emulator
+from oci_proxy.emulator.state import EmulatorState
 
 SCRIPT_SHAPE = {
     **dict.fromkeys(("status", "after", "times"), int),
@@ -26,7 +23,7 @@ SCRIPT_SHAPE = {
 }
 
 
-async def remote_control(oci: "Emulator", request: web.Request) -> web.Response:
+async def remote_control(oci: EmulatorState, request: web.Request) -> web.Response:
     if "Origin" in request.headers:
         return web.json_response({"message": "Web pages may not control the emulator."}, status=403)
     try:

@@ -6,12 +6,8 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from email.utils import formatdate
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,47 +26,16 @@ from oci_proxy.emulator.playback import EVENT_STREAM, JSON, Reply, Script, encod
 from oci_proxy.emulator.prompt import read_prompt
 from oci_proxy.emulator.remote import remote_control
 from oci_proxy.emulator.rules import check_chat
+from oci_proxy.emulator.state import EmulatorState, Record
 from oci_proxy.emulator.wire import Wire
 
 API_ROOT = "/20231130/"
 MAX_BODY_BYTES = 128 * 2**20
-MAX_RECORDS = 1000
-MAX_RECORDED_BYTES = 64 * 2**20
 PLAYED_SKEW_SECONDS = 900
 KINDS = {"chat": "chat", "embedText": "embed", "rerankText": "rerank"}
 
 
-@dataclass(eq=False)
-class Record:
-    method: str
-    path: str
-    query: dict[str, str]
-    headers: Mapping[str, str] = field(repr=False)
-    body: bytes = field(repr=False)
-    connection: int
-    status: int | None = None
-    reason: str | None = None
-    """Why it was refused, in more detail than OCI gives."""
-    abandoned: bool = False
-    ended: asyncio.Event = field(default_factory=asyncio.Event, repr=False)
-
-    @property
-    def json(self) -> Any:
-        try:
-            return orjson.loads(self.body)
-        except orjson.JSONDecodeError:
-            return None
-
-
-@dataclass
-class Total:
-    requests: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    """Reasoning included."""
-
-
-class Emulator:
+class Emulator(EmulatorState):
     def __init__(
         self,
         host: str = "127.0.0.1",
@@ -83,6 +48,7 @@ class Emulator:
         token_interval: float = 0,
         answer_tokens: int = 0,
     ) -> None:
+        super().__init__()
         self.host, self.port, self.region = host, port, region
         self.first_token_delay, self.token_interval = first_token_delay, token_interval
         self.answer_tokens = answer_tokens
@@ -90,20 +56,14 @@ class Emulator:
         self.compartment_id = "ocid1.compartment.oc1..emulator"
         self.models = default_models(region)
         self.switches = Switches()
-        self.failure: str | None = None
         self.slow_listing_delay: float = 60
         self.page_size = 25
         self.keys: dict[str, RSAPublicKey] = {}
         self.bearer_keys = {"sk-emulator"}
         self.accept_unknown_keys = False
-        self.requests: list[Record] = []
-        self.totals: defaultdict[str, Total] = defaultdict(Total)
-        self.scripts: list[Script] = []
         self.ca_file: Path | None = None
         self._identity = identity
         self._runner: web.AppRunner | None = None
-        self._connections: weakref.WeakKeyDictionary[asyncio.Task[None], int] = weakref.WeakKeyDictionary()
-        self._connection_ids = count(1)
         self._tls = None
         if identity:
             self.trust(identity.key_id, identity.public_key)
@@ -169,9 +129,6 @@ class Emulator:
             **overrides,
         }
 
-    def script(self, *scripts: Script) -> None:
-        self.scripts.extend(scripts)
-
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         record = self._record(request, await request.read())
         try:
@@ -184,19 +141,6 @@ class Emulator:
             raise
         finally:
             record.ended.set()
-
-    def _record(self, request: web.Request, body: bytes) -> Record:
-        if request.task not in self._connections:
-            self._connections[request.task] = next(self._connection_ids)
-        connection = self._connections[request.task]
-        record = Record(request.method, request.path, dict(request.query), request.headers, body, connection)
-        self.requests.append(record)
-        del self.requests[:-MAX_RECORDS]
-        if len(body) > MAX_RECORDED_BYTES // MAX_RECORDS:
-            excess = sum(len(kept.body) for kept in self.requests[:-1]) - MAX_RECORDED_BYTES
-            while excess > 0:
-                excess -= len(self.requests.pop(0).body)
-        return record
 
     async def _serve(self, request: web.Request, record: Record) -> web.StreamResponse:
         clock = asyncio.get_running_loop().time
@@ -269,16 +213,6 @@ class Emulator:
                 raise Refusal("No eligible routing region", 503)
         return body
 
-    def _next_script(self, path: str) -> Script:
-        for index, script in enumerate(self.scripts):
-            if script.matches(path):
-                if script.times == 1:
-                    del self.scripts[index]
-                elif script.times:
-                    self.scripts[index] = replace(script, times=script.times - 1)
-                return script
-        return Script()
-
     def _act(self, action: str, body: Json, bearer: bool, request_id: str) -> Reply:
         if action == "applyGuardrails":
             return Reply.of(actions.apply_guardrails(body), self.first_token_delay)
@@ -316,9 +250,3 @@ class Emulator:
                 event["pad"] = "a" * (1 + index * 7 % 12)
             writes.append((due(sent), b"data: " + encode(event) + ending))
         return Reply(writes, EVENT_STREAM, True, stays_open=switches.cohere_stays_open and model.vendor == "cohere")
-
-    def _count(self, model: Model, input_tokens: int, output_tokens: int) -> None:
-        total = self.totals[model.name]
-        total.requests += 1
-        total.input_tokens += input_tokens
-        total.output_tokens += output_tokens

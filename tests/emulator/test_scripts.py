@@ -3,7 +3,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from oci_proxy.emulator import Script, server
+from oci_proxy.emulator import Script
 from tests.emulator.bare import COMMAND, LLAMA, generic
 
 STREAM = generic(isStream=True)
@@ -77,9 +77,9 @@ async def test_it_restarts_on_its_port_and_drops_open_calls(wire):
     assert [(record.connection, record.abandoned) for record in wire.oci.requests] == [(1, False), (2, False)]
 
 
-async def test_the_record_is_bounded(wire, monkeypatch):
-    monkeypatch.setattr(server, "MAX_RECORDS", 3)
-    monkeypatch.setattr(server, "MAX_RECORDED_BYTES", 3000)
+async def test_the_record_is_bounded(wire):
+    wire.oci.max_records = 3
+    wire.oci.max_recorded_bytes = 3000
     for seed in range(5):
         await wire.chat(generic(seed=seed))
     assert [record.json["chatRequest"]["seed"] for record in wire.oci.requests] == [2, 3, 4]

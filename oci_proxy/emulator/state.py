@@ -1,0 +1,91 @@
+"""What the emulator has recorded, and what it has been told to play next."""
+
+import asyncio
+import weakref
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from oci_proxy.emulator.models import Model
+from oci_proxy.emulator.playback import Script
+
+
+@dataclass(eq=False)
+class Record:
+    method: str
+    path: str
+    query: dict[str, str]
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+    connection: int
+    status: int | None = None
+    reason: str | None = None
+    """Why it was refused, in more detail than OCI gives."""
+    abandoned: bool = False
+    ended: asyncio.Event = field(default_factory=asyncio.Event, repr=False)
+
+    @property
+    def json(self) -> Any:
+        try:
+            return orjson.loads(self.body)
+        except orjson.JSONDecodeError:
+            return None
+
+
+@dataclass
+class Total:
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    """Reasoning included."""
+
+
+class EmulatorState:
+    """The part of the emulator that a test reads and sets, in Python or over HTTP."""
+
+    def __init__(self) -> None:
+        self.failure: str | None = None
+        self.max_records = 1000
+        self.max_recorded_bytes = 64 * 2**20
+        self.requests: list[Record] = []
+        self.totals: defaultdict[str, Total] = defaultdict(Total)
+        self.scripts: list[Script] = []
+        self._connections: weakref.WeakKeyDictionary[asyncio.Task[None], int] = weakref.WeakKeyDictionary()
+        self._connection_ids = count(1)
+
+    def script(self, *scripts: Script) -> None:
+        self.scripts.extend(scripts)
+
+    def _record(self, request: web.Request, body: bytes) -> Record:
+        if request.task not in self._connections:
+            self._connections[request.task] = next(self._connection_ids)
+        connection = self._connections[request.task]
+        record = Record(request.method, request.path, dict(request.query), request.headers, body, connection)
+        self.requests.append(record)
+        del self.requests[: -self.max_records]
+        if len(body) > self.max_recorded_bytes // self.max_records:
+            excess = sum(len(kept.body) for kept in self.requests[:-1]) - self.max_recorded_bytes
+            while excess > 0:
+                excess -= len(self.requests.pop(0).body)
+        return record
+
+    def _next_script(self, path: str) -> Script:
+        for index, script in enumerate(self.scripts):
+            if script.matches(path):
+                if script.times == 1:
+                    del self.scripts[index]
+                elif script.times:
+                    self.scripts[index] = replace(script, times=script.times - 1)
+                return script
+        return Script()
+
+    def _count(self, model: Model, input_tokens: int, output_tokens: int) -> None:
+        total = self.totals[model.name]
+        total.requests += 1
+        total.input_tokens += input_tokens
+        total.output_tokens += output_tokens
