@@ -37,7 +37,7 @@ class BlockStream(ABC):
             events = [event for event in events if type(event) is not CallArguments or self._is_wanted(event)]
         self.answer.add(events)
         finished = Finish in map(type, events)
-        blocks = self.choice.blocks
+        blocks = self.answer.choices[0].blocks
         written = []
         while self.position < len(blocks):
             block = blocks[self.position]

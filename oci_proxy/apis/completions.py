@@ -1,12 +1,28 @@
 """OpenAI's plain Completions API, served by chat models."""
 
+from typing import assert_never
+
 from oci_proxy.apis.base import Generation
 from oci_proxy.apis.fields import filled, integer, invalid, optional, strings, unsupported
-from oci_proxy.apis.openai import ChunkStream, usage_body
+from oci_proxy.apis.openai import ChunkStream
 from oci_proxy.apis.options import MAX_CHOICES, read_extension, read_options
 from oci_proxy.core import sse
 from oci_proxy.core.conversation import Conversation, Json, Turn
-from oci_proxy.core.events import Answer, Event, Finish, Logprobs, Refusal, Text, TokenScore, Usage
+from oci_proxy.core.events import (
+    Answer,
+    CallArguments,
+    CallStart,
+    ChoiceEvent,
+    Citation,
+    Event,
+    Finish,
+    Logprobs,
+    Reasoning,
+    Refusal,
+    Text,
+    TokenScore,
+    Usage,
+)
 from oci_proxy.core.sse import ClientEvent
 
 
@@ -56,27 +72,29 @@ class CompletionWriter(ChunkStream):
             self._choice(index, choice.joined("text") + choice.joined("refusal"), choice.logprobs, choice.finish)
             for index, choice in enumerate(answer.choices)
         ]
-        reply = self.head | {"choices": choices}
-        if answer.usage and not answer.usage.estimated:
-            reply["usage"] = usage_body(answer.usage)
-        return reply
+        return self.whole_body(choices, answer.usage)
 
     def write(self, events: list[Event]) -> list[ClientEvent]:
-        return [chunk for event in events for chunk in self._chunk(event)]
+        chunks = []
+        for event in events:
+            if isinstance(event, Usage):
+                chunks += self.usage_chunk(event)
+            elif choice := self._delta(event):
+                chunks.append((b"", self.chunk_prefix + sse.encode(choice) + b"]}"))
+        return chunks
 
-    def _chunk(self, event: Event) -> list[ClientEvent]:
+    def _delta(self, event: ChoiceEvent) -> Json | None:
         match event:
             case Text() | Refusal():
-                choice = self._choice(event.choice, event.text)
-            case Logprobs() if self._alternatives is not None:
-                choice = self._choice(event.choice, "", event.tokens)
+                return self._choice(event.choice, event.text)
+            case Logprobs():
+                return None if self._alternatives is None else self._choice(event.choice, "", event.tokens)
             case Finish():
-                choice = self._choice(event.choice, "", finish=event)
-            case Usage():
-                return self.usage_chunk(event)
+                return self._choice(event.choice, "", finish=event)
+            case Reasoning() | CallStart() | CallArguments() | Citation():
+                return None  # A plain completion has no field for these.
             case _:
-                return []
-        return [sse.event(self.head | {"choices": [choice]})]
+                assert_never(event)
 
     def _choice(
         self, index: int, text: str, scores: list[TokenScore] | None = None, finish: Finish | None = None

@@ -1,6 +1,6 @@
 """Reads a request's fields, so that a wrong one is a 400 that names it. A null counts as absent."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 from oci_proxy.core.conversation import Json
@@ -69,6 +69,14 @@ def one_of(source: Json, key: str, values: Collection[str], at: str = "") -> str
     if value.lower() not in values:
         raise invalid(join(at, key), f"must be one of {', '.join(values)}")
     return value.lower()
+
+
+def mapped(source: Json, key: str, table: Mapping[str, T], at: str = "") -> T:
+    """The table's entry for a required string, which must match in case too."""
+    value = required(source, key, str, at)
+    if value not in table:
+        raise invalid(join(at, key), f"must be one of {', '.join(table)}")
+    return table[value]
 
 
 def strings(source: Json, key: str, at: str = "") -> list[str]:

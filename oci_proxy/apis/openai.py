@@ -1,12 +1,13 @@
 """Shapes that several of OpenAI's APIs share."""
 
 import mimetypes
+from functools import cached_property
 
 from oci_proxy.apis.fields import filled, invalid, join, one_of, optional, required, unsupported
-from oci_proxy.core import sse
+from oci_proxy.core import jsonio, sse
 from oci_proxy.core.conversation import Json, Media, MediaKind, OutputFormat, Tool, ToolChoice
 from oci_proxy.core.errors import ProxyError
-from oci_proxy.core.events import Usage
+from oci_proxy.core.events import Citation, TokenScore, Usage
 from oci_proxy.core.sse import ClientEvent
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -32,6 +33,18 @@ def usage_body(usage: Usage) -> Json:
     }
 
 
+def logprob_body(score: TokenScore, alternatives: int) -> Json:
+    chosen, *others = (
+        {"token": token, "logprob": logprob, "bytes": list(token.encode())}
+        for token, logprob in [(score.token, score.logprob), *score.alternatives[:alternatives]]
+    )
+    return chosen | {"top_logprobs": others}
+
+
+def citation_body(citation: Citation) -> Json:
+    return {"url": citation.url, "title": citation.title, "start_index": citation.start, "end_index": citation.end}
+
+
 class ChunkStream:
     """What the streams of chat and plain completions have in common."""
 
@@ -40,6 +53,15 @@ class ChunkStream:
         self._wants_usage = optional(
             optional(body, "stream_options", dict) or {}, "include_usage", bool, "stream_options"
         )
+
+    @cached_property
+    def chunk_prefix(self) -> bytes:
+        """A chunk's JSON up to its one choice. Every chunk of a stream shares it, so it is encoded once."""
+        return sse.encode(self.head | {"choices": []}).removesuffix(b"]}")
+
+    def whole_body(self, choices: list[Json], usage: Usage | None) -> Json:
+        body = self.head | {"choices": choices}
+        return body | {"usage": usage_body(usage)} if usage and not usage.estimated else body
 
     def start(self) -> list[ClientEvent]:
         return []
@@ -66,6 +88,16 @@ def read_function(function: Json, at: str) -> Tool:
         {"type": "object"} | (optional(function, "parameters", dict, at) or {"properties": {}}),
         bool(optional(function, "strict", bool, at)),
     )
+
+
+def read_arguments(call: Json) -> str:
+    """A tool call's arguments as JSON text. Some clients send the object itself."""
+    arguments = call.get("arguments") or "{}"
+    return arguments if type(arguments) is str else jsonio.dumps(arguments)
+
+
+def tool_choice_of(mode: str | None) -> ToolChoice:
+    return ToolChoice("none" if mode == "none" else "required" if mode in ("required", "any") else "auto")
 
 
 def check_tools(tools: list[Tool], choice: ToolChoice, path: str = "tool_choice") -> None:
@@ -95,6 +127,15 @@ def read_output_format(wanted: Json | None, at: str) -> OutputFormat | None:
         optional(wanted, "description", str, at),
         bool(optional(wanted, "strict", bool, at)),
     )
+
+
+def read_audio(part: Json, at: str) -> Media:
+    audio, at = required(part, "input_audio", dict, at), f"{at}.input_audio"
+    data = filled(audio, "data", str, at)
+    if not data.startswith("data:"):
+        encoding = filled(audio, "format", str, at)
+        data = f"data:audio/{'mpeg' if encoding == 'mp3' else encoding};base64,{data}"
+    return Media("audio", data)
 
 
 def read_file(file: Json, at: str) -> Media:

@@ -1,5 +1,7 @@
 """Token counts without a tokenizer, for where OCI gives none."""
 
+from typing import assert_never
+
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Conversation, Media, Thought, ToolCall
 
@@ -30,9 +32,10 @@ def input_tokens(conversation: Conversation, *, cautious: bool = False) -> int:
                     texts.append(part.text)
                 case ToolCall():
                     texts += (part.id, part.name, part.arguments)
-                case Media(kind="image"):
-                    tokens += TOKENS_AN_IMAGE
                 case Media():
-                    tokens += max(TOKENS_AN_IMAGE, len(part.url) // URL_CHARACTERS_A_TOKEN)
+                    by_size = 0 if part.kind == "image" else len(part.url) // URL_CHARACTERS_A_TOKEN
+                    tokens += max(TOKENS_AN_IMAGE, by_size)
+                case _:
+                    assert_never(part)
     rate = CAUTIOUS_CHARACTERS_A_TOKEN if cautious else CHARACTERS_A_TOKEN
     return tokens + sum([text_tokens(text, rate) for text in texts])

@@ -7,9 +7,10 @@ Arguments usually follow their call at once, but may resume after a later call o
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, assert_never
 
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
+TextKind = Literal["text", "reasoning", "refusal"]
 
 
 @dataclass(slots=True)
@@ -96,14 +97,15 @@ class Usage:
         )
 
 
-Event = Text | Reasoning | Refusal | CallStart | CallArguments | Logprobs | Citation | Finish | Usage
+ChoiceEvent = Text | Reasoning | Refusal | CallStart | CallArguments | Logprobs | Citation | Finish
+Event = ChoiceEvent | Usage
 
 
 @dataclass(slots=True)
 class Block:
     """A run of one kind of output. For a call, the text is its arguments."""
 
-    kind: Literal["text", "reasoning", "refusal", "call"]
+    kind: TextKind | Literal["call"]
     pieces: list[str] = field(default_factory=list)
     id: str = ""
     name: str = ""
@@ -121,10 +123,10 @@ class Choice:
     citations: list[Citation] = field(default_factory=list)
     finish: Finish = field(default_factory=lambda: Finish("stop"))
 
-    def joined(self, kind: Literal["text", "reasoning", "refusal"]) -> str:
+    def joined(self, kind: TextKind) -> str:
         return "".join(block.text for block in self.blocks if block.kind == kind)
 
-    def extend(self, kind: Literal["text", "reasoning", "refusal"], text: str) -> None:
+    def extend(self, kind: TextKind, text: str) -> None:
         if not self.blocks or self.blocks[-1].kind != kind:
             self.blocks.append(Block(kind))
         self.blocks[-1].pieces.append(text)
@@ -161,3 +163,5 @@ class Answer:
                     choice.citations.append(event)
                 case Finish():
                     choice.finish = event
+                case _:
+                    assert_never(event)

@@ -53,12 +53,12 @@ def event(value: Any, name: str = "") -> ClientEvent:
 
 def frames(events: list[ClientEvent]) -> bytes:
     """The events as the body of a `text/event-stream` reply."""
-    framed: list[bytes] = []
+    framed = []
     for name, data in events:
         if name:
-            framed += (b"event: ", name, b"\ndata: ", data, b"\n\n")
+            framed.append(b"event: %b\ndata: %b\n\n" % (name, data))
         elif data:
-            framed += (b"data: ", data, b"\n\n")
+            framed.append(b"data: " + data + b"\n\n")
         else:
             framed.append(b": keep-alive\n\n")  # Continue's reader stalls at the more usual ": ping".
     return b"".join(framed)

@@ -2,9 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from typing import assert_never
 
 from oci_proxy.core import jsonio
-from oci_proxy.core.events import CallArguments, CallStart, Event, Finish, Reasoning, Text, Usage
+from oci_proxy.core.events import (
+    CallArguments,
+    CallStart,
+    Citation,
+    Event,
+    Finish,
+    Logprobs,
+    Reasoning,
+    Refusal,
+    Text,
+    Usage,
+)
 
 Filter = Callable[[list[Event]], list[Event]]
 
@@ -92,6 +104,10 @@ class ToolCallTags:
                         passed += self._call(held, event.choice) or [Text(held, event.choice)]
                     if event.reason == "stop" and self._calls[event.choice]:
                         event.reason = "tool_calls"
+                case Reasoning() | Refusal() | Logprobs() | Citation() | Usage():
+                    pass
+                case _:
+                    assert_never(event)
             passed.append(event)
         return passed
 

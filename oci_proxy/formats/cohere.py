@@ -1,7 +1,7 @@
 """OCI's COHERE chat format: one message, a history, and tool calls without ids."""
 
 from itertools import groupby
-from typing import Any
+from typing import Any, assert_never
 
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Conversation, Json, OutputFormat, Tool, ToolCall, Turn
@@ -54,10 +54,12 @@ def _history(turns: list[Turn]) -> tuple[list[str], list[Json]]:
                 if made := [(call.id, _call(call)) for call in turn.calls]:
                     history[-1]["toolCalls"] = [call for _, call in made]
                     calls.update(made)
-        else:
+        elif role == "user" or role == "system":
             if history and history[-1]["role"] == "TOOL":  # no message may follow results directly
                 history.append({"role": "CHATBOT", "message": BLANK})
             history += [{"role": role.upper(), "message": turn.text or BLANK} for turn in group]
+        else:
+            assert_never(role)
     return preamble, history
 
 

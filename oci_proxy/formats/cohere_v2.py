@@ -1,5 +1,7 @@
 """OCI's COHEREV2 chat format."""
 
+from typing import assert_never
+
 from oci_proxy.core.conversation import Conversation, Json, Media, Thought, ToolCall, Turn
 from oci_proxy.core.events import Logprobs, Reasoning, TokenScore
 from oci_proxy.formats.base import SHARED_OPTIONS, ChatFormat
@@ -47,8 +49,9 @@ def _message(turn: Turn) -> Json:
     planning = turn.role == "assistant" and bool(turn.calls)  # text beside calls is their plan
     for part in turn.parts:
         match part:
-            case str() if not planning:
-                content.append({"type": "TEXT", "text": part})
+            case str():
+                if not planning:
+                    content.append({"type": "TEXT", "text": part})
             case Thought():
                 content.append({"type": "THINKING", "thinking": part.text})
             case Media():
@@ -56,6 +59,8 @@ def _message(turn: Turn) -> Json:
             case ToolCall():
                 function = {"name": part.name, "arguments": part.arguments}
                 calls.append({"id": part.id, "type": "FUNCTION", "function": function})
+            case _:
+                assert_never(part)
     message["content"] = content
     if calls:
         message["toolCalls"] = calls

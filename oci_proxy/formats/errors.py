@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from http import HTTPStatus
+from http.client import responses
 from typing import Any
 
 from oci_proxy.core import jsonio
@@ -77,7 +77,7 @@ def generation_failed(reason: str, message: Any) -> UpstreamError:
 
 def _classify(status: int, document: Json) -> UpstreamError:
     message, codes, param = _unwrap(document)
-    message = scrub(message) or f"OCI answered {status} {_phrase(status)}".strip() + "."
+    message = scrub(message) or f"OCI answered {status} {responses.get(status, '')}".strip() + "."
     if status in (401, 403):
         problem = f"OCI refused the proxy's credentials ({status}); your API key is not at fault. OCI said: {message}"
         error = UpstreamError(502, problem, Fault.CREDENTIALS, code="upstream_credentials")
@@ -129,10 +129,6 @@ def _unwrap(document: Json) -> tuple[str, list[str], str | None]:
             wrapped = jsonio.as_object(inner.strip().removeprefix("[").removesuffix("]"))
             inner = wrapped if wrapped and (wrapped.get("error") or wrapped.get("message")) else inner
     return inner if type(inner) is str else "", codes, param
-
-
-def _phrase(status: int) -> str:
-    return next((known.phrase for known in HTTPStatus if known == status), "")
 
 
 def _seconds(retry_after: str | None, now: float) -> float | None:

@@ -1,6 +1,6 @@
 """OCI's GENERIC chat format, which every vendor but Cohere takes."""
 
-from typing import Any
+from typing import Any, assert_never
 
 from oci_proxy.core.conversation import Conversation, Json, Media, OutputFormat, Thought, ToolCall, Turn
 from oci_proxy.core.events import Citation, Logprobs, Reasoning, Refusal, TokenScore
@@ -60,15 +60,17 @@ def _message(turn: Turn) -> Json:
     message: Json = {"role": turn.role.upper()}
     content: list[Json] = []
     for part in turn.parts:
-        if type(part) is str:
+        if isinstance(part, str):
             content.append({"type": "TEXT", "text": part})
-        elif type(part) is ToolCall:
+        elif isinstance(part, ToolCall):
             call = {"type": "FUNCTION", "id": part.id, "name": part.name, "arguments": part.arguments}
             message.setdefault("toolCalls", []).append(call)
-        elif type(part) is Media:
+        elif isinstance(part, Media):
             content.append({"type": part.kind.upper(), f"{part.kind}Url": {"url": part.url}})
-        elif type(part) is Thought:
+        elif isinstance(part, Thought):
             message["reasoningContent"] = message.get("reasoningContent", "") + part.text
+        else:
+            assert_never(part)
     if content:
         message["content"] = content
     if turn.role == "tool":

@@ -1,7 +1,9 @@
 """A chat completion, whole or as chunks."""
 
+from typing import assert_never
+
 from oci_proxy.apis.chat.request import uses_old_functions, wanted_logprobs
-from oci_proxy.apis.openai import ChunkStream, usage_body
+from oci_proxy.apis.openai import ChunkStream, citation_body, logprob_body
 from oci_proxy.core import sse
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.events import (
@@ -9,6 +11,7 @@ from oci_proxy.core.events import (
     CallArguments,
     CallStart,
     Choice,
+    ChoiceEvent,
     Citation,
     Event,
     Finish,
@@ -34,32 +37,29 @@ class ChatWriter(ChunkStream):
 
     def whole(self, answer: Answer) -> Json:
         choices = [self._whole_choice(index, choice) for index, choice in enumerate(answer.choices)]
-        reply = self.head | {"object": "chat.completion", "choices": choices}
-        if answer.usage and not answer.usage.estimated:
-            reply["usage"] = usage_body(answer.usage)
-        return reply
+        return self.whole_body(choices, answer.usage) | {"object": "chat.completion"}
 
     def write(self, events: list[Event]) -> list[ClientEvent]:
         chunks = []
         for event in events:
-            if isinstance(event, Usage):
-                chunks += self.usage_chunk(event)
-                continue
-            if event.choice not in self._text_prefixes:
-                chunks += self._open_choice(event.choice)
-            if isinstance(event, Text):
+            if type(event) is Text and event.choice in self._text_prefixes:
                 chunks.append((b"", self._text_prefixes[event.choice] + sse.encode(event.text) + _TEXT_SUFFIX))
+            elif isinstance(event, Usage):
+                chunks += self.usage_chunk(event)
             else:
-                chunks += self._other_chunk(event)
+                chunks += self._open_choice(event.choice) + self._choice_chunk(event)
         return chunks
 
     def _open_choice(self, index: int) -> list[ClientEvent]:
-        head = sse.encode(self.head).removesuffix(b"}")
-        self._text_prefixes[index] = head + b',"choices":[{"index":%d,"delta":{"content":' % index
+        if index in self._text_prefixes:
+            return []
+        self._text_prefixes[index] = self.chunk_prefix + b'{"index":%d,"delta":{"content":' % index
         return self._chunk(index, {"role": "assistant", "content": ""})
 
-    def _other_chunk(self, event: Event) -> list[ClientEvent]:
+    def _choice_chunk(self, event: ChoiceEvent) -> list[ClientEvent]:
         match event:
+            case Text():
+                return self._chunk(event.choice, {"content": event.text})
             case Reasoning():
                 return self._chunk(event.choice, {"reasoning_content": event.text})
             case Refusal():
@@ -68,13 +68,16 @@ class ChatWriter(ChunkStream):
                 return self._call_chunk(event, {"name": event.name, "arguments": ""}, id=event.id, type="function")
             case CallArguments():
                 return self._call_chunk(event, {"arguments": event.text})
-            case Logprobs() if self._alternatives is not None:
+            case Logprobs():
+                if self._alternatives is None:
+                    return []
                 return self._chunk(event.choice, {}, logprobs=_logprobs(event.tokens, self._alternatives))
             case Citation():
                 return self._chunk(event.choice, {"annotations": [_annotation(event)]})
             case Finish():
                 return self._chunk(event.choice, {}, finish_reason=self._finish_reason(event))
-        return []
+            case _:
+                assert_never(event)
 
     def _chunk(
         self, index: int, delta: Json, logprobs: Json | None = None, finish_reason: str | None = None
@@ -115,18 +118,8 @@ def choice_body(index: int, choice: Choice, alternatives: int | None) -> Json:
 
 
 def _logprobs(scores: list[TokenScore], alternatives: int) -> Json:
-    content = [
-        _score(score.token, score.logprob)
-        | {"top_logprobs": [_score(*other) for other in score.alternatives[:alternatives]]}
-        for score in scores
-    ]
-    return {"content": content, "refusal": None}
-
-
-def _score(token: str, logprob: float) -> Json:
-    return {"token": token, "logprob": logprob, "bytes": list(token.encode())}
+    return {"content": [logprob_body(score, alternatives) for score in scores], "refusal": None}
 
 
 def _annotation(citation: Citation) -> Json:
-    cited = {"url": citation.url, "title": citation.title, "start_index": citation.start, "end_index": citation.end}
-    return {"type": "url_citation", "url_citation": cited}
+    return {"type": "url_citation", "url_citation": citation_body(citation)}

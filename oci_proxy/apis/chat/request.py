@@ -3,10 +3,28 @@
 from typing import Any
 
 from oci_proxy.apis.base import Generation
-from oci_proxy.apis.fields import filled, integer, invalid, objects, one_of, optional, required, strings, unsupported
-from oci_proxy.apis.openai import check_tools, read_file, read_function, read_output_format
+from oci_proxy.apis.fields import (
+    filled,
+    integer,
+    invalid,
+    mapped,
+    objects,
+    one_of,
+    optional,
+    required,
+    strings,
+    unsupported,
+)
+from oci_proxy.apis.openai import (
+    check_tools,
+    read_arguments,
+    read_audio,
+    read_file,
+    read_function,
+    read_output_format,
+    tool_choice_of,
+)
 from oci_proxy.apis.options import read_extension, read_options
-from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import (
     Conversation,
     Json,
@@ -78,10 +96,7 @@ def _read_turns(messages: list[Any]) -> list[Turn]:
         at = f"messages[{index}]"
         if type(message) is not dict:
             raise invalid(at, "must be an object")
-        sent_role = required(message, "role", str, at)
-        role = _ROLES.get(sent_role)
-        if role is None:
-            raise invalid(f"{at}.role", f"must be one of {', '.join(_ROLES)}")
+        role = mapped(message, "role", _ROLES, at)
         content = message.get("content")
         if type(content) is str:
             parts: list[Part] = [content] if content else []
@@ -93,7 +108,7 @@ def _read_turns(messages: list[Any]) -> list[Turn]:
             raise invalid(f"{at}.content", "must be a string or an array of content parts")
 
         if role == "tool":
-            call_id = filled(message, "tool_call_id", str, at) if sent_role == "tool" else old_call_id
+            call_id = filled(message, "tool_call_id", str, at) if message["role"] == "tool" else old_call_id
             if call_id is None:
                 raise invalid(at, "is a function result with no 'function_call' before it")
             turns.append(Turn(role, parts, call_id=call_id))
@@ -132,10 +147,7 @@ def _with_assistant_fields(parts: list[Part], message: Json, at: str) -> list[Pa
 
 
 def _read_call(call_id: str, function: Json, at: str) -> ToolCall:
-    arguments = function.get("arguments") or "{}"
-    return ToolCall(
-        call_id, filled(function, "name", str, at), arguments if type(arguments) is str else jsonio.dumps(arguments)
-    )
+    return ToolCall(call_id, filled(function, "name", str, at), read_arguments(function))
 
 
 def _read_part(part: Json, at: str) -> Part:
@@ -149,12 +161,7 @@ def _read_part(part: Json, at: str) -> Part:
         at = f"{at}.{kind}"
         return Media(_LINKED_MEDIA[kind], filled(link, "url", str, at), optional(link, "detail", str, at))
     if kind == "input_audio":
-        audio, at = required(part, kind, dict, at), f"{at}.{kind}"
-        data = filled(audio, "data", str, at)
-        if not data.startswith("data:"):
-            encoding = filled(audio, "format", str, at)
-            data = f"data:audio/{'mpeg' if encoding == 'mp3' else encoding};base64,{data}"
-        return Media("audio", data)
+        return read_audio(part, at)
     if kind == "file":
         return read_file(required(part, kind, dict, at), f"{at}.file")
     raise invalid(f"{at}.type", f"must be one of text, refusal, input_audio, file, {', '.join(_LINKED_MEDIA)}")
@@ -174,20 +181,16 @@ def _read_tools(body: Json) -> tuple[list[Tool], ToolChoice]:
 
     wanted = body.get(key)
     if type(wanted) is not dict:
-        choice = _choice_of(one_of(body, key, ("auto", "none", "required", "any")))
+        choice = tool_choice_of(one_of(body, key, ("auto", "none", "required", "any")))
     elif wanted.get("type") == "allowed_tools":
         allowed, at = required(wanted, "allowed_tools", dict, key), f"{key}.allowed_tools"
         names = {_function_name(*tool) for tool in objects(required(allowed, "tools", list, at), f"{at}.tools")}
         tools = [tool for tool in tools if tool.name in names]
-        choice = _choice_of(one_of(allowed, "mode", ("auto", "required"), at))
+        choice = tool_choice_of(one_of(allowed, "mode", ("auto", "required"), at))
     else:
         choice = ToolChoice("required", _function_name(wanted, key))
     check_tools(tools, choice, key)
     return tools, choice
-
-
-def _choice_of(mode: str | None) -> ToolChoice:
-    return ToolChoice("none" if mode == "none" else "required" if mode in ("required", "any") else "auto")
 
 
 def _function_name(reference: Json, at: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from oci_proxy.apis.fields import filled, invalid, join, objects, optional, required, unsupported
+from oci_proxy.apis.fields import filled, invalid, join, mapped, objects, optional, required, unsupported
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json, Media, MediaKind, Part, Role, Thought, ToolCall, Turn
 
@@ -23,9 +23,7 @@ def read_system(body: Json) -> list[Turn]:
 def read_turns(messages: list[Any], adjusted: dict[str, str]) -> list[Turn]:
     turns: list[Turn] = []
     for message, at in objects(messages, "messages"):
-        role = _ROLES.get(required(message, "role", str, at))
-        if role is None:
-            raise invalid(f"{at}.role", f"must be one of {', '.join(_ROLES)}")
+        role = mapped(message, "role", _ROLES, at)
         if message.get("content") is None and role != "system":
             raise invalid(f"{at}.content", "is required")
         parts: list[Part] = []

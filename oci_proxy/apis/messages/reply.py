@@ -1,5 +1,7 @@
 """A message, whole or as events."""
 
+from typing import assert_never
+
 from oci_proxy.apis.blocks import BlockStream
 from oci_proxy.apis.messages.errors import error_body
 from oci_proxy.apis.messages.request import shows_thinking
@@ -83,14 +85,18 @@ def _event(kind: str, **fields: object) -> ClientEvent:
 
 
 def _content(block: Block, text: str) -> Json:
-    if block.kind == "reasoning":
-        return {"type": "thinking", "thinking": text, "signature": SIGNATURE if text else ""}
-    if block.kind == "call":
-        arguments = jsonio.as_object(text or "{}")
-        if arguments is None:  # `input` must be an object, and the tool's own check will tell the model
-            arguments = {"invalid_json": text}
-        return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments}
-    return {"type": "text", "text": text}
+    match block.kind:
+        case "text" | "refusal":
+            return {"type": "text", "text": text}
+        case "reasoning":
+            return {"type": "thinking", "thinking": text, "signature": SIGNATURE if text else ""}
+        case "call":
+            arguments = jsonio.as_object(text or "{}")
+            if arguments is None:  # `input` must be an object. The tool's own validation will tell the model.
+                arguments = {"invalid_json": text}
+            return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments}
+        case _:
+            assert_never(block.kind)
 
 
 def _usage(usage: Usage | None) -> Json:

@@ -3,7 +3,7 @@
 from oci_proxy.apis.base import Generation
 from oci_proxy.apis.fields import filled, invalid, objects, one_of, optional, required, unsupported
 from oci_proxy.apis.messages.content import read_system, read_turns, tool_changes
-from oci_proxy.apis.openai import check_tools, read_output_format
+from oci_proxy.apis.openai import check_tools, read_output_format, tool_choice_of
 from oci_proxy.apis.options import read_effort, read_extension, read_options, read_stops
 from oci_proxy.core.conversation import Conversation, Json, Tool, ToolChoice
 from oci_proxy.core.errors import ProxyError
@@ -97,14 +97,10 @@ def _read_tool(tool: Json, at: str, adjusted: dict[str, str]) -> Tool | None:
 
 def _read_choice(body: Json, tools: list[Tool]) -> ToolChoice:
     wanted = optional(body, "tool_choice", dict) or {}
-    match one_of(wanted, "type", ("auto", "any", "tool", "none"), "tool_choice"):
-        case "tool":
-            choice = ToolChoice("required", filled(wanted, "name", str, "tool_choice"))
-        case "any":
-            choice = ToolChoice("required")
-        case "none":
-            choice = ToolChoice("none")
-        case _:
-            choice = ToolChoice()
+    mode = one_of(wanted, "type", ("auto", "any", "tool", "none"), "tool_choice")
+    if mode == "tool":
+        choice = ToolChoice("required", filled(wanted, "name", str, "tool_choice"))
+    else:
+        choice = tool_choice_of(mode)
     check_tools(tools, choice)
     return choice

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-from oci_proxy.apis.fields import filled, invalid, objects, one_of, optional, required, unsupported
-from oci_proxy.apis.openai import read_file
+from oci_proxy.apis.fields import filled, invalid, mapped, objects, one_of, optional, required, unsupported
+from oci_proxy.apis.openai import read_arguments, read_audio, read_file
 from oci_proxy.apis.responses.tools import Toolbox, custom_arguments
-from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json, Media, Part, Role, Thought, ToolCall, Turn
 
 TOOL_LISTS = ("additional_tools", "tool_search_output")
@@ -55,9 +54,7 @@ def read_turns(items: Iterable[tuple[Json, str]], toolbox: Toolbox, adjusted: di
 def _read_item(kind: str, item: Json, at: str, toolbox: Toolbox) -> Turn:
     match kind:
         case "message":
-            role = _ROLES.get(required(item, "role", str, at))
-            if role is None:
-                raise invalid(f"{at}.role", f"must be one of {', '.join(_ROLES)}")
+            role = mapped(item, "role", _ROLES, at)
             if item.get("content") is None and role != "assistant":
                 raise invalid(f"{at}.content", "is required")
             return Turn(role, _read_parts(item, "content", at))
@@ -69,8 +66,7 @@ def _read_item(kind: str, item: Json, at: str, toolbox: Toolbox) -> Turn:
             if kind == "custom_tool_call":
                 arguments = custom_arguments(optional(item, "input", str, at) or "")
             else:
-                sent = item.get("arguments") or "{}"
-                arguments = sent if type(sent) is str else jsonio.dumps(sent)
+                arguments = read_arguments(item)
             call = ToolCall(filled(item, "call_id", str, at), toolbox.flat_name(item, at), arguments)
             return Turn("assistant", [call])
         case "function_call_output" | "custom_tool_call_output":
@@ -102,9 +98,7 @@ def _read_part(part: Json, at: str) -> Part:
         case "input_file":
             return read_file(part, at)
         case "input_audio":
-            audio, at = required(part, "input_audio", dict, at), f"{at}.input_audio"
-            media_type = f"audio/{filled(audio, 'format', str, at)}".replace("mp3", "mpeg")
-            return Media("audio", f"data:{media_type};base64,{filled(audio, 'data', str, at)}")
+            return read_audio(part, at)
     kinds = "input_text, output_text, refusal, input_image, input_file, input_audio, input_video"
     raise invalid(f"{at}.type", f"must be one of {kinds}")
 

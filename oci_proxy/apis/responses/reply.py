@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Callable
+from typing import assert_never
 
 from oci_proxy.apis.blocks import BlockStream
-from oci_proxy.apis.openai import error_body
+from oci_proxy.apis.openai import citation_body, error_body, logprob_body
 from oci_proxy.apis.responses.request import Decoded
 from oci_proxy.apis.responses.tools import custom_input
 from oci_proxy.core import jsonio, sse
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
-from oci_proxy.core.events import Answer, Block, Citation, TokenScore, Usage
+from oci_proxy.core.events import Answer, Block, Usage
 from oci_proxy.core.sse import ClientEvent
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -148,17 +149,25 @@ class ResponsesWriter(BlockStream):
 
     def _item(self, index: int, status: str, text: str) -> Json:
         block = self.choice.blocks[index]
-        kind = self._kind(block)
-        item: Json = {"id": self._id(kind, index), "status": status}
-        if kind == "reasoning":
-            return item | {"type": "reasoning", "summary": [{"type": "summary_text", "text": text}]}
-        if block.kind != "call":
-            part = {"type": "refusal", "refusal": text} if kind == "refusal" else self._text_part(block, text, status)
-            return item | {"type": "message", "role": "assistant", "content": [part]}
+        item: Json = {"id": self._id(self._kind(block), index), "status": status}
+        match block.kind:
+            case "reasoning":
+                return item | {"type": "reasoning", "summary": [{"type": "summary_text", "text": text}]}
+            case "call":
+                return item | self._call_fields(block, text)
+            case "refusal":
+                part = {"type": "refusal", "refusal": text}
+            case "text":
+                part = self._text_part(block, text, status)
+            case _:
+                assert_never(block.kind)
+        return item | {"type": "message", "role": "assistant", "content": [part]}
+
+    def _call_fields(self, block: Block, text: str) -> Json:
         origin = self._request.toolbox.origin(block.name)
-        item |= {"call_id": block.id, "name": origin.name} | (
-            {"namespace": origin.namespace} if origin.namespace else {}
-        )
+        item = {"call_id": block.id, "name": origin.name}
+        if origin.namespace:
+            item["namespace"] = origin.namespace
         if origin.custom:
             return item | {"type": "custom_tool_call", "input": custom_input(text)}
         return item | {"type": "function_call", "arguments": text}
@@ -167,8 +176,9 @@ class ResponsesWriter(BlockStream):
         part: Json = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
         self._first_text = self._first_text or block
         if block is self._first_text and status != "in_progress":  # OCI ties neither to a place in the reply
-            part["annotations"] = [_annotation(cited) for cited in self.choice.citations]
-            part["logprobs"] = [_scored(score, self._request.echo["top_logprobs"]) for score in self.choice.logprobs]
+            part["annotations"] = [{"type": "url_citation", **citation_body(cited)} for cited in self.choice.citations]
+            alternatives = self._request.echo["top_logprobs"]
+            part["logprobs"] = [logprob_body(score, alternatives) for score in self.choice.logprobs]
         return part
 
     def _snapshot(self, status: str, output: list[Json]) -> Json:
@@ -184,19 +194,6 @@ class ResponsesWriter(BlockStream):
             "usage": _usage(self.answer.usage or Usage()),
             **self._request.echo,
         }
-
-
-def _annotation(cited: Citation) -> Json:
-    span = {"start_index": cited.start, "end_index": cited.end}
-    return {"type": "url_citation", "url": cited.url, "title": cited.title, **span}
-
-
-def _scored(score: TokenScore, alternatives: int) -> Json:
-    chosen, *others = (
-        {"token": token, "logprob": logprob, "bytes": list(token.encode())}
-        for token, logprob in [(score.token, score.logprob), *score.alternatives[:alternatives]]
-    )
-    return chosen | {"top_logprobs": others}
 
 
 def _usage(usage: Usage) -> Json:

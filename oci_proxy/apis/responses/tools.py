@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from oci_proxy.apis.fields import filled, invalid, objects, one_of, optional, required, unsupported
-from oci_proxy.apis.openai import check_tools, read_function
+from oci_proxy.apis.openai import check_tools, read_function, tool_choice_of
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json, Tool, ToolChoice
+
+_MODES = ("auto", "none", "required")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,13 +52,13 @@ class Toolbox:
     def offer(self, body: Json) -> tuple[list[Tool], ToolChoice]:
         tools, wanted, at = list(self._tools.values()), body.get("tool_choice"), "tool_choice"
         if type(wanted) is not dict:
-            choice = _choice_of(body, at, "")
+            choice = tool_choice_of(one_of(body, at, _MODES))
         elif wanted.get("type") == "allowed_tools":
             allowed = list(objects(required(wanted, "tools", list, at), f"{at}.tools"))
             spaces = {filled(tool, "name", str, place) for tool, place in allowed if tool.get("type") == "namespace"}
             names = {self.flat_name(tool, place) for tool, place in allowed if "name" in tool}
             tools = [tool for tool in tools if tool.name in names or self.origin(tool.name).namespace in spaces]
-            choice = _choice_of(wanted, "mode", at)
+            choice = tool_choice_of(one_of(wanted, "mode", _MODES, at))
         elif required(wanted, "type", str, at) in ("function", "custom"):
             choice = ToolChoice("required", self.flat_name(wanted, at))
         else:
@@ -110,8 +112,3 @@ def _wrap_custom(source: Json, at: str) -> Tool:
     schema = {"type": "object", "properties": {"input": {"type": "string", "description": about}}}
     description = optional(source, "description", str, at) or ""
     return Tool(filled(source, "name", str, at), description, schema | {"required": ["input"]})
-
-
-def _choice_of(source: Json, key: str, at: str) -> ToolChoice:
-    mode = one_of(source, key, ("auto", "none", "required"), at)
-    return ToolChoice("none" if mode == "none" else "required" if mode == "required" else "auto")
