@@ -14,9 +14,10 @@ class Generation:
     """A decoded request."""
 
     model: str
-    conversations: list[Conversation]  # one, except for a list of prompts; their choices are numbered in turn
+    conversations: list[Conversation]  # There is one per prompt, and their choices are numbered in sequence.
     stream: bool
-    adjusted: dict[str, str] = field(default_factory=dict)  # for x-oci-proxy-adjusted: {"typical_p": "dropped"}
+    # These go into x-oci-proxy-adjusted, such as {"typical_p": "dropped"}.
+    adjusted: dict[str, str] = field(default_factory=dict)
 
 
 class Writer(Protocol):

@@ -9,14 +9,17 @@ from oci_proxy.core.sse import ClientEvent
 
 
 class BlockStream(ABC):
-    """Events fold into `answer`, and a cursor follows through its blocks. So a stream adds up to the whole reply."""
+    """The base of the writers that stream one block at a time.
+
+    Events are folded into `answer`, and a cursor follows its blocks, so a stream always adds up to the whole reply.
+    """
 
     def __init__(self) -> None:
         self.answer = Answer([Choice()])
-        self.position = 0  # every block before this one is closed
+        self.position = 0  # Every block before this one is closed.
         self.is_open = False
-        self._sent = 0  # pieces of the open block
-        self._checked = 0  # its length in pieces when its arguments last proved unfinished
+        self._sent = 0  # This many pieces of the open block have been sent.
+        self._checked = 0  # The open call had this many pieces when its arguments were last found incomplete.
         self._closed_calls = 0
 
     @property
@@ -61,7 +64,7 @@ class BlockStream(ABC):
         return arguments.index >= self._closed_calls
 
     def _may_resume(self, block: Block) -> bool:
-        """What follows a call waits until its arguments are a whole object."""
+        """Whether more arguments may come for this call. Later blocks wait until its arguments are a whole object."""
         if block.kind != "call":
             return False
         fresh, self._checked = block.pieces[self._checked :], len(block.pieces)

@@ -59,12 +59,14 @@ def _wanted_logprobs(body: Json) -> int | None:
 
 
 class CompletionWriter(ChunkStream):
+    """Writes one reply of the plain Completions API."""
+
     def __init__(self, body: Json, request_id: str, created: int) -> None:
         super().__init__(body, f"cmpl-{request_id}", "text_completion", created)
         self._alternatives = _wanted_logprobs(body)
         each = integer(body, "n", 1) or 1
         prompts = [prompt for prompt in strings(body, "prompt") for _ in range(each)]
-        self._offsets = [len(prompt) for prompt in prompts]  # where each choice's next token begins
+        self._offsets = [len(prompt) for prompt in prompts]  # Each choice's next token begins at this offset.
         self._echoes = dict(enumerate(prompts)) if optional(body, "echo", bool) else {}
 
     def whole(self, answer: Answer) -> Json:

@@ -5,7 +5,8 @@ from oci_proxy.core.conversation import Json, Media
 from oci_proxy.core.tasks import FLAGGED, Screening, Verdict
 
 MAX_INPUTS = 128
-# Typed clients need these keys. They are marked as OpenAI marks one that it did not judge: 0, and applied to no input.
+# Typed clients need these keys. Each gets the score 0 and no input types, which is how OpenAI marks a category that it
+# did not judge.
 UNJUDGED = (
     *("harassment", "harassment/threatening", "hate", "hate/threatening", "illicit", "illicit/violent", "self-harm"),
     *("self-harm/instructions", "self-harm/intent", "sexual", "sexual/minors", "violence", "violence/graphic"),
@@ -13,7 +14,7 @@ UNJUDGED = (
 
 
 def decode(body: Json) -> list[Screening]:
-    """Each text gets a verdict of its own; an array of parts gets one for all."""
+    """Each text is judged separately, while an array of content parts is judged as a whole."""
     given, language = body.get("input"), optional(body, "language", str) or "en"
     if type(given) is list and given and type(given[0]) is dict:
         return [Screening([_read_part(*part) for part in objects(given, "input")], language, harm=True)]

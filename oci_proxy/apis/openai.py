@@ -139,7 +139,7 @@ def read_audio(part: Json, at: str) -> Media:
 
 
 def read_file(file: Json, at: str) -> Media:
-    """An attached file, whose media type says what it is."""
+    """An attached file. Its media type decides whether it is an image, a sound, a video or a document."""
     url = optional(file, "file_data", str, at) or optional(file, "file_url", str, at)
     if not url:
         if file.get("file_id"):

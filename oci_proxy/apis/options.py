@@ -4,12 +4,14 @@ from oci_proxy.apis.fields import INT64, integer, invalid, number, objects, one_
 from oci_proxy.core.conversation import EFFORTS, Json
 
 MAX_CHOICES = 128
-MAX_STOPS, LONGEST_STOP = 64, 1000  # each is looked for in every token
+# Every token is searched for every stop sequence, so their number and length are limited.
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 1000
 EXTENSION_FIELD = "oci"
 
 # No OCI format has these. They are passed along so that fitting drops them with notice.
 FOREIGN_TUNING = ("typical_p", "watermark", "repetition_penalty", "min_p", "top_a", "length_penalty", "min_tokens")
-# The envelope, the conversation and the shape of the reply are the proxy's to set.
+# A client may not override these, because the proxy relies on the envelope, the messages and the reply's shape.
 _RESERVED = (
     *("compartmentid", "servingmode", "servingtype", "modelid", "endpointid", "apiformat"),
     *("messages", "message", "chathistory", "toolresults", "isstream", "streamoptions", "numgenerations"),
@@ -19,7 +21,7 @@ _RESERVED = (
 def read_options(body: Json) -> Json:
     """The neutral options that a request body sets."""
     limit = integer(body, "max_completion_tokens", 1)
-    if limit is None and body.get("max_tokens") != -1:  # llama.cpp's clients send -1 for "no limit"
+    if limit is None and body.get("max_tokens") != -1:  # Clients of llama.cpp send -1 for "no limit".
         limit = integer(body, "max_tokens", 1)
     options = {
         "max_tokens": limit,
@@ -53,8 +55,8 @@ def read_extension(body: Json) -> Json:
 
 def read_stops(body: Json, key: str) -> list[str] | None:
     stops = [stop for stop in strings(body, key) if stop]
-    if len(stops) > MAX_STOPS or any(len(stop) > LONGEST_STOP for stop in stops):
-        raise invalid(key, f"may hold at most {MAX_STOPS} sequences of {LONGEST_STOP} characters")
+    if len(stops) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in stops):
+        raise invalid(key, f"may hold at most {MAX_STOPS} sequences of {MAX_STOP_LENGTH} characters")
     return None if body.get(key) is None else stops
 
 
@@ -64,18 +66,18 @@ def read_effort(source: Json, key: str, at: str = "") -> str | None:
 
 
 def _reasoning(body: Json) -> Json:
-    """An effort, a budget or a switch, from whichever dialect the client speaks."""
+    """The reasoning effort and budget, from whichever vendor's fields the client uses for them."""
     effort = read_effort(body, "reasoning_effort")
     budget = None
-    switch = _dig(body, "chat_template_kwargs").get("enable_thinking", body.get("enable_thinking"))
-    if reasoning := _dig(body, "reasoning"):
+    switch = _nested(body, "chat_template_kwargs").get("enable_thinking", body.get("enable_thinking"))
+    if reasoning := _nested(body, "reasoning"):
         effort = effort or read_effort(reasoning, "effort", "reasoning")
         budget = integer(reasoning, "max_tokens", 0, at="reasoning")
-    if thinking := _dig(body, "thinking"):
+    if thinking := _nested(body, "thinking"):
         kind = optional(thinking, "type", str, "thinking")
-        switch = {"enabled": True, "disabled": False}.get(kind or "")  # "adaptive" leaves it to the model
+        switch = {"enabled": True, "disabled": False}.get(kind or "")  # "adaptive" leaves it to the model.
         budget = integer(thinking, "budget_tokens", 0, at="thinking")
-    if google := _dig(body, "extra_body", "google", "thinking_config") or _dig(body, "google", "thinking_config"):
+    if google := _nested(body, "extra_body", "google", "thinking_config") or _nested(body, "google", "thinking_config"):
         budget = integer(google, "thinking_budget", -1, at="extra_body.google.thinking_config")
     if switch is False or budget == 0:
         return {"reasoning_effort": effort or "none"}
@@ -84,7 +86,7 @@ def _reasoning(body: Json) -> Json:
     return {"reasoning_effort": effort or ("medium" if switch is True else None)}
 
 
-def _dig(source: Json, *keys: str) -> Json:
+def _nested(source: Json, *keys: str) -> Json:
     for key in keys:
         found = source.get(key)
         if type(found) is not dict:
@@ -112,7 +114,7 @@ def _web_search(body: Json) -> Json | None:
     if search is None:
         return None
     size = one_of(search, "search_context_size", ("low", "medium", "high"), "web_search_options")
-    place = _dig(search, "user_location", "approximate")
+    place = _nested(search, "user_location", "approximate")
     return {
         "size": size,
         "place": {key: place[key] for key in ("city", "region", "country", "timezone") if key in place},

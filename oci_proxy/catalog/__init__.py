@@ -1,1 +1,1 @@
-"""Which models there are, what each family accepts, and how a request is fitted to one."""
+"""Which models there are, and what each family accepts."""

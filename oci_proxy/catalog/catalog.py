@@ -15,17 +15,19 @@ from oci_proxy.settings import ModelDefinition, Profile, Settings
 from oci_proxy.settings.models import Kind
 
 Source = Literal["configured", "discovered", "built-in", "unlisted"]
-LONGEST_NAME = 255
-UNLISTED_KEPT = 256
+MAX_NAME_LENGTH = 255
+MAX_UNLISTED_MODELS = 256
 _ROUTES = {"chat": "/chat/completions", "embedding": "/embeddings", "rerank": "/rerank"}
 
 
 @dataclass(slots=True)
 class Model:
+    """A model that the proxy serves: its definition, what it accepts and which upstreams have it."""
+
     definition: ModelDefinition
-    profile: Profile  # replaced when a refusal teaches us more
+    profile: Profile  # It is replaced when a refusal shows more of what the model accepts.
     source: Source
-    upstreams: frozenset[str] = frozenset()  # empty for all
+    upstreams: frozenset[str] = frozenset()  # An empty set means every upstream.
     default_options: Json = field(default_factory=dict)
     default_extension: Json = field(default_factory=dict)
 
@@ -55,10 +57,13 @@ class Model:
 
 
 class Catalog:
-    """`allowed`, wherever it is taken, is a key's patterns, or None for every model."""
+    """Finds models by name, alias or pattern.
+
+    The `allowed` argument of its methods is an API key's model patterns, or None for every model.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        self.listings: dict[str, list[ModelDefinition]] = {}  # by upstream, for those that could be listed
+        self.listings: dict[str, list[ModelDefinition]] = {}  # Only upstreams that could be listed have an entry.
         self.withdrawn: set[str] = set()
         self._settings = settings
         self._families = Families()
@@ -85,9 +90,9 @@ class Catalog:
         model = self._lookup(name) or self._pass_through(name, kind)
         if model is None or not self._serves(model, allowed):
             names = [model.name for model in self.models(allowed) if kind in (None, model.profile.kind)]
-            nearest = get_close_matches(name[:LONGEST_NAME], names, n=1, cutoff=0.3)
+            nearest = get_close_matches(name[:MAX_NAME_LENGTH], names, n=1, cutoff=0.3)
             hint = f"Did you mean '{nearest[0]}'? " if nearest else ""
-            problem = f"The model '{name[:LONGEST_NAME]}' does not exist. {hint}GET /v1/models lists the models."
+            problem = f"The model '{name[:MAX_NAME_LENGTH]}' does not exist. {hint}GET /v1/models lists the models."
             raise ProxyError(404, problem, code="model_not_found", param="model")
         actual = model.profile.kind
         if kind not in (None, actual):
@@ -106,7 +111,7 @@ class Catalog:
         return model.definition.enabled and model.name not in self.withdrawn and model.visible_to(allowed)
 
     def _lookup(self, name: str) -> Model | None:
-        if len(name) > LONGEST_NAME:
+        if len(name) > MAX_NAME_LENGTH:
             return None
         for spelling in (name, name.replace("--", "/")):
             if model := self._aliases.get(spelling) or self._models.get(spelling):
@@ -114,15 +119,16 @@ class Catalog:
         return next((model for pattern, model in self._patterns if fnmatchcase(name, pattern)), None)
 
     def _pass_through(self, name: str, kind: Kind | None) -> Model | None:
-        if not self._settings.allow_unlisted_models or len(name) > LONGEST_NAME or not name.isprintable():
+        if not self._settings.allow_unlisted_models or len(name) > MAX_NAME_LENGTH or not name.isprintable():
             return None
         if name not in self._unlisted:
-            if len(self._unlisted) >= UNLISTED_KEPT:
+            if len(self._unlisted) >= MAX_UNLISTED_MODELS:
                 del self._unlisted[next(iter(self._unlisted))]
             endpoint_id = name if name.startswith("ocid1.generativeaiendpoint.") else None
             self._unlisted[name] = self._build(ModelDefinition(name=name, endpoint_id=endpoint_id), "unlisted")
         model = self._unlisted[name]
-        if kind and kind != "chat" and model.profile.kind == "chat":  # its name gave nothing away
+        # Chat is only the default for an unknown name, so the route decides the kind.
+        if kind and kind != "chat" and model.profile.kind == "chat":
             return self._build(model.definition.model_copy(update={"kind": kind}), "unlisted")
         return model
 
@@ -133,8 +139,8 @@ class Catalog:
         aliases = {alias for definition in self._settings.models for alias in definition.aliases}
         for upstream in self._settings.upstreams:
             for listed in self.listings.get(upstream.name, ()):
-                rival, source = definitions.get(listed.name, (listed, None))
-                if source == "discovered" and listed.endpoint_id and rival.endpoint_id != listed.endpoint_id:
+                existing, source = definitions.get(listed.name, (listed, None))
+                if source == "discovered" and listed.endpoint_id and existing.endpoint_id != listed.endpoint_id:
                     listed = listed.model_copy(update={"name": f"{listed.name}-{listed.endpoint_id[-6:]}"})
                 if listed.name not in aliases:
                     definitions.setdefault(listed.name, (listed, "discovered"))
@@ -144,7 +150,7 @@ class Catalog:
 
         known, self._models = self._models, {}
         for name, (definition, source) in definitions.items():
-            model = known.get(name)  # an unchanged model keeps what it has learned
+            model = known.get(name)  # An unchanged model keeps what it has learned.
             if model is None or (model.definition, model.source) != (definition, source):
                 model = self._build(definition, source)
             model.upstreams = self._upstreams_of(definition)
@@ -152,14 +158,14 @@ class Catalog:
         named = [(alias, model) for model in self._models.values() for alias in model.definition.aliases]
         self._aliases = {alias: model for alias, model in named if model.definition.enabled}
         patterns = [(alias, model) for alias, model in self._aliases.items() if any(mark in alias for mark in "*?[")]
-        self._patterns = sorted(patterns, key=lambda pair: -len(pair[0]))  # the most specific wins
+        self._patterns = sorted(patterns, key=lambda pair: -len(pair[0]))  # The longest pattern wins.
 
     def _upstreams_of(self, definition: ModelDefinition) -> frozenset[str]:
         if definition.upstreams:
             return frozenset(definition.upstreams)
         identity = _identity(definition)
         have = {name for name, listed in self.listings.items() if any(_identity(one) == identity for one in listed)}
-        if have and not definition.endpoint_id:  # an upstream that cannot be listed may have it too
+        if have and not definition.endpoint_id:  # An upstream that cannot be listed may have the model too.
             have |= {upstream.name for upstream in self._settings.upstreams} - self.listings.keys()
         return frozenset(have)
 
@@ -168,7 +174,7 @@ class Catalog:
             options, extension = read_options(definition.defaults), read_extension(definition.defaults)
         except BadRequest as error:
             raise ConfigError(f"The defaults of the model '{definition.name}': {error.message}") from None
-        options.pop("n", None)  # the number of choices is the client's to ask for
+        options.pop("n", None)  # Only the client may ask for several choices.
         return Model(definition, self._families.profile(definition), source, frozenset(), options, extension)
 
     def missing_fallbacks(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
@@ -18,15 +19,15 @@ from oci_proxy.upstream.transport import Call
 
 log = structlog.get_logger()
 
-MOST_PAGES = 100
-PAGE_BYTES = 16 * 1024 * 1024
+MAX_PAGES = 100
+MAX_PAGE_BYTES = 16 * 1024 * 1024
 LISTING_TIMEOUT = 60
 RETRY_INTERVAL = 60
 _KINDS: dict[str, Kind] = {
     "CHAT": "chat",
     "TEXT_EMBEDDINGS": "embedding",
     "TEXT_RERANK": "rerank",
-    # Imported models have a vocabulary of their own.
+    # Imported models use other names for their capabilities.
     "EMBEDDING": "embedding",
     "RERANK": "rerank",
     "TEXT_TO_TEXT": "chat",
@@ -36,13 +37,13 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-async def refresh(catalog: Catalog, upstream: Upstream) -> UpstreamError | None:
+async def refresh(catalog: Catalog, upstream: Upstream, clock: Callable[[], float] = time.time) -> UpstreamError | None:
     """List one upstream into the catalogue. On a failure, which is logged and returned, its last listing stands."""
     try:
         async with asyncio.timeout(LISTING_TIMEOUT):
             await upstream.sign_in()
             if upstream.can_list_models:
-                catalog.update(upstream.name, await list_models(upstream, time.time()))
+                catalog.update(upstream.name, await list_models(upstream, clock()))
         return None
     except TimeoutError:
         failure = UpstreamError(504, f"Listing models took more than {LISTING_TIMEOUT} s.", Fault.NETWORK)
@@ -59,8 +60,9 @@ async def keep_fresh(catalog: Catalog, upstream: Upstream, interval: float, list
         if failure is None and catalog.is_fully_listed:
             for problem in catalog.missing_fallbacks():
                 log.warning("fallback_missing", problem=problem)
-        may_pass = failure and failure.fault is not Fault.MISSING  # a missing policy is not cured in a minute
-        await asyncio.sleep(min(interval, RETRY_INTERVAL) if may_pass else interval)
+        # A missing policy is not fixed within a minute, so it waits for the full interval.
+        transient = failure and failure.fault is not Fault.MISSING
+        await asyncio.sleep(min(interval, RETRY_INTERVAL) if transient else interval)
 
 
 async def list_models(upstream: Upstream, now: float) -> list[ModelDefinition]:
@@ -75,7 +77,7 @@ async def list_models(upstream: Upstream, now: float) -> list[ModelDefinition]:
 
 
 def _on_demand(items: list[Json], now: float) -> list[ModelDefinition]:
-    # A name repeats for each version and for its dedicated-only twin, whose date may be null or in 1970.
+    # OCI lists a name once per version, and again for a dedicated-only copy whose date may be null or in 1970.
     retired = {(item.get("displayName"), item.get("version")) for item in items if 0 < _retirement(item) <= now}
     found: dict[str, ModelDefinition] = {}
     for item in items:
@@ -90,11 +92,11 @@ def _dedicated(endpoints: list[Json], models: dict[str | None, Json]) -> list[Mo
     found = []
     for endpoint in filter(_is_active, endpoints):
         hosted = models.get(endpoint.get("modelId"), {})
-        base = models.get(hosted.get("baseModelId") or "", hosted)  # a tuned model follows its base's rules
+        base = models.get(hosted.get("baseModelId") or "", hosted)  # A fine-tuned model follows the rules of its base.
         name = endpoint.get("displayName") or endpoint["id"]
         kind = _kind(hosted) or _kind(base)
         if not kind and any("_TO_" in capability for capability in hosted.get("capabilities") or ()):
-            continue  # such as TEXT_TO_IMAGE, which no route serves
+            continue  # No route serves a capability such as TEXT_TO_IMAGE.
         found.append(
             ModelDefinition(name=name, model_id=base.get("displayName"), endpoint_id=endpoint["id"], kind=kind)
         )
@@ -117,7 +119,7 @@ def _retirement(item: Json) -> float:
 
 
 async def _list_if_allowed(upstream: Upstream, path: str) -> list[Json]:
-    """A policy may allow listing models and nothing else."""
+    """List a collection, or return nothing if that is refused: a policy may allow listing models alone."""
     try:
         return await _list(upstream, path)
     except UpstreamError as error:
@@ -129,10 +131,10 @@ async def _list_if_allowed(upstream: Upstream, path: str) -> list[Json]:
 async def _list(upstream: Upstream, path: str) -> list[Json]:
     items: list[Json] = []
     query = {"compartmentId": upstream.compartment_id}
-    for _ in range(MOST_PAGES):
+    for _ in range(MAX_PAGES):
         reply = await require_success(await upstream.send(Call("GET", f"{path}?{urlencode(query)}", service="control")))
-        items += await read_whole(reply, lambda page: list(page["items"]), PAGE_BYTES)
+        items += await read_whole(reply, lambda page: list(page["items"]), MAX_PAGE_BYTES)
         if not (page := reply.headers.get("opc-next-page")):
             return items
         query["page"] = page
-    raise bad_reply(f"goes on for more than {MOST_PAGES} pages")
+    raise bad_reply(f"goes on for more than {MAX_PAGES} pages")

@@ -12,6 +12,8 @@ _ROW_LABELS = ("match", "family", "example")
 
 
 class Families:
+    """The table of model families in profiles.yaml."""
+
     def __init__(self) -> None:
         text = Path(__file__).with_name("profiles.yaml").read_text(encoding="utf-8")
         table = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
@@ -23,7 +25,10 @@ class Families:
         return not any(fnmatchcase(definition.name, pattern) for pattern in self._unserved)
 
     def rank(self, definition: ModelDefinition) -> int:
-        """Being listed does not prove that a model answers, so those known to come first."""
+        """The sort key of a discovered model.
+
+        A listed model may not answer, so those that are known to work come first.
+        """
         return self.built_in.index(definition.name) if definition.name in self.built_in else len(self.built_in)
 
     def profile(self, definition: ModelDefinition) -> Profile:
@@ -36,18 +41,18 @@ class Families:
         own = definition.profile.model_dump(exclude_unset=True)
         own |= definition.model_dump(include={"kind", "api_format"}, exclude_none=True)
         if own.get("api_format", "").startswith("cohere") and not family_id.startswith("cohere."):
-            # The id says nothing, but the format tells the vendor.
+            # The id does not show the vendor, but only Cohere's models use this format.
             return self.profile(definition.model_copy(update={"model_id": "cohere."}))
         if "api_format" in own:
             rules.pop("forced_call_format", None)
         if definition.endpoint_id and rules.get("max_output") == Profile().default_output:
-            del rules["max_output"]  # the low caps of Meta and Cohere hold only on demand
+            del rules["max_output"]  # The low output caps of Meta and Cohere apply only on demand.
         return Profile.model_validate(rules | own)
 
 
 def family_id_of(definition: ModelDefinition) -> str:
-    """The id that patterns are matched against. An OCID tells nothing, so the name stands in for it."""
+    """The id that family patterns are matched against. An OCID does not show the family, so the name is used."""
     model_id = definition.model_id or definition.name
     if model_id.startswith("ocid1."):
-        model_id = model_id.partition("/")[2] or definition.name  # a routing profile's OCID, then the model
+        model_id = model_id.partition("/")[2] or definition.name  # The model's id may follow a routing profile's OCID.
     return model_id.lower().replace("/", ".")

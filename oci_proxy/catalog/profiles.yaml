@@ -3,11 +3,11 @@
 # tomorrow gets its vendor's row. A row with a `family` is shown in the docs, through its `example` id.
 families:
   - match: ["meta.*"]
-    max_output: 4000 # on demand OCI takes 4096, and Oracle's text says 4,000
+    max_output: 4000 # On demand OCI accepts 4096, but Oracle documents 4,000.
     max_choices: 5
     media: [image]
     media_links: false
-    schema_with_tools: false # its call ids are vLLM's, where a schema silently rules out calls
+    schema_with_tools: false # Its call ids suggest vLLM, where a schema silently prevents tool calls.
     refused: [reasoning_effort, verbosity]
   - {match: ["meta.llama-3*"], family: Llama 3, example: meta.llama-3.3-70b-instruct, context: 128000, media: []}
   - match: ["meta.llama-3.2-*vision*"]
@@ -40,7 +40,7 @@ families:
     example: google.gemini-2.5-flash
     context: 1000000
     max_output: 65536
-    default_output: 32000 # thinking spends the limit
+    default_output: 32000 # Thinking counts against the output limit.
     reasoning: true
     efforts: [minimal, low, medium, high]
     refused: [verbosity]
@@ -70,7 +70,7 @@ families:
     default_output: 32000
     reasoning: true
     efforts: [low, medium, high]
-    media: [] # it accepts images, but does not see them
+    media: [] # It accepts images, but does not see them.
     refused: [verbosity]
 
   - match: ["cohere.*"]
@@ -126,7 +126,7 @@ families:
 # OCI lists these for chat, but they answer only on its own Responses endpoint.
 unserved: ["xai.*multi-agent*"]
 
-# Served when nothing is configured and no upstream can be listed. It is no allow-list.
+# Served when nothing is configured and no upstream can be listed. This is not an allow-list.
 built_in:
   - meta.llama-3.3-70b-instruct
   - meta.llama-4-maverick-17b-128e-instruct-fp8

@@ -11,8 +11,10 @@ EFFORTS = ("none", "minimal", "low", "medium", "high")
 
 @dataclass(slots=True)
 class Media:
+    """An image, a sound, a video or a document in a turn."""
+
     kind: MediaKind
-    url: str  # a data: URI or a web address; the proxy never fetches it
+    url: str  # This is a data: URI or a web address, which the proxy never fetches.
     detail: str | None = None
 
 
@@ -25,6 +27,8 @@ class Thought:
 
 @dataclass(slots=True)
 class ToolCall:
+    """A call that the assistant made in an earlier turn."""
+
     id: str
     name: str
     arguments: str  # JSON text
@@ -35,7 +39,10 @@ Part = str | Media | Thought | ToolCall
 
 @dataclass(slots=True)
 class Turn:
-    """A tool turn answers one call. It may hold media: fitting moves that to a user turn."""
+    """One message of a conversation.
+
+    A tool turn answers one call. It may hold media, which fitting moves to a user turn.
+    """
 
     role: Role
     parts: list[Part]
@@ -53,7 +60,9 @@ class Turn:
 
 @dataclass(slots=True)
 class Tool:
-    name: str  # any text: fitting renames it for the model, and the reply restores it
+    """A function that the model may call."""
+
+    name: str  # Any text is allowed: fitting renames the tool for the model, and restores the name in the reply.
     description: str
     parameters: Json
     strict: bool = False
@@ -61,8 +70,10 @@ class Tool:
 
 @dataclass(slots=True)
 class ToolChoice:
+    """Whether the model may, must or must not call a tool."""
+
     mode: Literal["auto", "none", "required"] = "auto"
-    name: str | None = None  # with `required`: the one tool to call
+    name: str | None = None  # With `required`, this names the one tool to call.
 
 
 @dataclass(slots=True)
@@ -77,11 +88,13 @@ class OutputFormat:
 
 @dataclass(slots=True)
 class Conversation:
-    """`options` holds only what the client set, already validated, under these names:
+    """A generation request, in a form that belongs to no client API and no OCI format.
+
+    `options` holds only what the client set, already validated, under these names:
 
     max_tokens, n, seed, top_k, thinking_budget             int
     temperature, top_p, frequency_penalty, presence_penalty float
-    logprobs                                                int: how many alternatives a token; 0 for none
+    logprobs                                                int: how many alternatives per token; 0 for none
     stop                                                    list of str
     logit_bias                                              token id -> number
     parallel_tool_calls                                     bool
@@ -97,8 +110,9 @@ class Conversation:
     tool_choice: ToolChoice = field(default_factory=ToolChoice)
     output: OutputFormat | None = None
     options: Json = field(default_factory=dict)
-    extension: Json = field(default_factory=dict)  # OCI's own chatRequest fields, sent as they are
+    extension: Json = field(default_factory=dict)  # These fields of OCI's chatRequest are sent unchanged.
     # A plain completion's prompt is one user turn. "verbatim" is one that no prompt format may wrap.
     source: Literal["chat", "completion", "verbatim"] = "chat"
-    needs_matched_stop: bool = False  # the reply says which stop sequence ended it, and OCI does not tell
-    raw_prompt: bool = False  # the one user turn is the model's whole prompt
+    # The client must be told which stop sequence matched. OCI does not say, so the proxy has to find it.
+    needs_matched_stop: bool = False
+    raw_prompt: bool = False  # If true, the one user turn is the model's whole prompt.

@@ -1,20 +1,16 @@
-"""Every failure that a client or an operator is told about.
-
-ConfigError          a file or setting is wrong; the message gives the place and the fix
-ProxyError           a request failed; each client API renders it in its own shape
-  BadRequest         the request is wrong, and never reaches OCI
-  UpstreamError      an attempt on OCI failed; its `fault` decides what the pool does next
-"""
+"""The errors that a client or an operator is told about."""
 
 from enum import StrEnum
 from typing import Any, Self
 
 
 class ConfigError(Exception):
-    pass
+    """A file or a setting is wrong. The message gives the place and the fix."""
 
 
 class ProxyError(Exception):
+    """A request failed. Each client API renders the error in its own shape."""
+
     def __init__(
         self,
         status: int,
@@ -35,28 +31,35 @@ class ProxyError(Exception):
 
     def copy(self) -> Self:
         """The same error, with no traceback."""
-        twin = type(self).__new__(type(self), self.message)
-        twin.__dict__.update(self.__dict__)
-        return twin
+        duplicate = type(self).__new__(type(self), self.message)
+        duplicate.__dict__.update(self.__dict__)
+        return duplicate
 
 
 class BadRequest(ProxyError):
+    """The request is wrong, and never reaches OCI."""
+
     def __init__(self, message: str, param: str | None = None, code: str = "invalid_request") -> None:
         super().__init__(400, message, code=code, param=param)
 
 
 class Fault(StrEnum):
-    REQUEST = "request"  # any upstream would refuse it
+    """Why an attempt on OCI failed, which decides whether the pool retries it and where."""
+
+    REQUEST = "request"  # Every upstream would refuse this request.
     THROTTLED = "throttled"
-    DISABLED = "disabled"  # a 429 that waiting does not cure: the tenancy's limit is zero
-    MISSING = "missing"  # this upstream lacks the model, or may not use it
+    DISABLED = "disabled"  # The tenancy's limit is zero, so waiting does not cure this 429.
+    MISSING = "missing"  # This upstream lacks the model, or may not use it.
     CREDENTIALS = "credentials"
-    SERVER = "server"  # a 5xx, or a reply that cannot be read
-    NETWORK = "network"  # refused, cut or silent
+    SERVER = "server"  # OCI sent a 5xx, or a reply that cannot be read.
+    NETWORK = "network"  # The connection was refused, was reset or timed out.
 
 
 class UpstreamError(ProxyError):
-    """`message` is fit for a client. It may quote the prompt, so the log gets it only on request."""
+    """An attempt on OCI failed.
+
+    The `message` is safe to show to the client. It may quote the prompt, so it is logged only if the operator asks.
+    """
 
     def __init__(
         self, status: int, message: str, fault: Fault, *, code: str | None = None, param: str | None = None
@@ -67,7 +70,7 @@ class UpstreamError(ProxyError):
         self.oci_code: str | None = None
         self.oci_request_id: str | None = None
         self.retry_after: float | None = None
-        # For the operator alone: what went wrong on our side of the wire. Never a prompt or a secret.
+        # The local cause, which only the operator sees. It never holds a prompt or a secret.
         self.cause: str | None = None
 
 

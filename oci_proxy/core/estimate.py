@@ -5,15 +5,15 @@ from typing import assert_never
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Conversation, Media, Thought, ToolCall
 
-CHARACTERS_A_TOKEN = 4  # typical of English
-CAUTIOUS_CHARACTERS_A_TOKEN = 2.5  # dense code and JSON; errs high for prose
+CHARACTERS_A_TOKEN = 4  # This is typical of English.
+CAUTIOUS_CHARACTERS_A_TOKEN = 2.5  # This suits dense code and JSON, and overcounts prose.
 TOKENS_A_TURN = 4
 TOKENS_AN_IMAGE = 1600
-URL_CHARACTERS_A_TOKEN = 100  # documents, audio and video, by their encoded size
+URL_CHARACTERS_A_TOKEN = 100  # Documents, audio and video are counted by their encoded size.
 
 
 def text_tokens(text: str, characters_a_token: float = CHARACTERS_A_TOKEN) -> int:
-    # Other scripts take about a token a character, which their extra UTF-8 bytes stand in for.
+    # Non-Latin scripts take about one token per character. Their extra UTF-8 bytes approximate that.
     extra_bytes = 0 if text.isascii() else len(text.encode()) - len(text)
     return int(-(-len(text) // characters_a_token)) + extra_bytes // 2
 

@@ -1,6 +1,6 @@
 """The neutral reply: a sequence of events, and the whole answer that they fold into.
 
-A reply that succeeds ends with one Finish a choice, then one Usage. A failure is raised.
+A reply that succeeds ends with one Finish per choice, then one Usage. A failure is raised.
 No text is empty. Calls are numbered from 0 within their choice, and their joined arguments are never empty.
 Arguments usually follow their call at once, but may resume after a later call or text.
 """
@@ -15,24 +15,32 @@ TextKind = Literal["text", "reasoning", "refusal"]
 
 @dataclass(slots=True)
 class Text:
+    """A piece of the answer's text."""
+
     text: str
     choice: int = 0
 
 
 @dataclass(slots=True)
 class Reasoning:
+    """A piece of the model's reasoning."""
+
     text: str
     choice: int = 0
 
 
 @dataclass(slots=True)
 class Refusal:
+    """A piece of the model's explanation of why it will not answer."""
+
     text: str
     choice: int = 0
 
 
 @dataclass(slots=True)
 class CallStart:
+    """The start of a tool call."""
+
     index: int
     id: str
     name: str
@@ -41,6 +49,8 @@ class CallStart:
 
 @dataclass(slots=True)
 class CallArguments:
+    """A piece of the JSON arguments of the call with this index."""
+
     index: int
     text: str
     choice: int = 0
@@ -48,6 +58,8 @@ class CallArguments:
 
 @dataclass(slots=True)
 class TokenScore:
+    """A token's log probability, with those of the likeliest alternatives."""
+
     token: str
     logprob: float
     alternatives: list[tuple[str, float]]
@@ -55,12 +67,16 @@ class TokenScore:
 
 @dataclass(slots=True)
 class Logprobs:
+    """The scores of some tokens of the answer."""
+
     tokens: list[TokenScore]
     choice: int = 0
 
 
 @dataclass(slots=True)
 class Citation:
+    """A web source for a span of the answer's text."""
+
     url: str
     title: str
     start: int
@@ -70,20 +86,25 @@ class Citation:
 
 @dataclass(slots=True)
 class Finish:
+    """The end of one choice."""
+
     reason: FinishReason
     choice: int = 0
-    stop_sequence: str | None = None  # None unless one is known to have matched; "" if it is not known which
+    # This is None if no stop sequence is known to have matched, and empty if one matched but OCI did not say which.
+    stop_sequence: str | None = None
 
 
 @dataclass(slots=True)
 class Usage:
-    input: int = 0  # includes `cached`
-    output: int = 0  # includes `reasoning`
+    """The tokens that a request used, over all of its choices."""
+
+    input: int = 0  # This includes `cached`.
+    output: int = 0  # This includes `reasoning`.
     cached: int = 0
     reasoning: int = 0
     accepted_prediction: int = 0
     rejected_prediction: int = 0
-    estimated: bool = False  # OCI reported none, so the proxy counted characters
+    estimated: bool = False  # If true, OCI reported no usage and the proxy counted characters.
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -117,8 +138,10 @@ class Block:
 
 @dataclass(slots=True)
 class Choice:
-    blocks: list[Block] = field(default_factory=list)  # in the order in which they began
-    calls: list[Block] = field(default_factory=list)  # the call blocks again, by index
+    """One of a reply's alternative answers, folded from its events."""
+
+    blocks: list[Block] = field(default_factory=list)  # They are in the order in which they began.
+    calls: list[Block] = field(default_factory=list)  # These are the call blocks again, by call index.
     logprobs: list[TokenScore] = field(default_factory=list)
     citations: list[Citation] = field(default_factory=list)
     finish: Finish = field(default_factory=lambda: Finish("stop"))
@@ -134,6 +157,8 @@ class Choice:
 
 @dataclass(slots=True)
 class Answer:
+    """A whole reply, folded from its events."""
+
     choices: list[Choice] = field(default_factory=list)
     usage: Usage | None = None
 

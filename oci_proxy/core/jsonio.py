@@ -1,4 +1,4 @@
-"""JSON in and out, forgiving of what real clients send and bounded against what they should not."""
+"""Reads and writes JSON. It accepts the flaws of real clients, and limits how deeply a document nests."""
 
 import codecs
 import re
@@ -9,7 +9,7 @@ import orjson
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 
-# Escaped backslashes and whole pairs are matched too, so that they are stepped over.
+# Escaped backslashes and valid pairs match too, so that neither is mistaken for a lone surrogate.
 _SURROGATES = re.compile(
     rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2}|\xed[\xa0-\xbf][\x80-\xbf])",
     re.IGNORECASE,
@@ -62,7 +62,7 @@ def deeper_than(document: Any, limit: int) -> bool:
 
 
 def as_object(text: str) -> Json | None:
-    """The JSON object that the text holds, if it holds one shallow enough to be sent on inside another."""
+    """The JSON object in the text, or None if there is none or it is too deep to be nested in a request."""
     try:
         value = loads(text.encode())
     except orjson.JSONDecodeError:

@@ -1,4 +1,4 @@
-"""Server-sent events: OCI's framing in, ours out."""
+"""Reads the server-sent events that OCI sends, and frames those that the proxy sends."""
 
 from typing import Any
 
@@ -38,7 +38,10 @@ class DataLines:
 
 
 def encode(value: Any) -> bytes:
-    """JSON for one line of a stream. Some clients also break lines at these three characters."""
+    """JSON for one line of a stream.
+
+    Some clients also break lines at U+2028, U+2029 and U+0085, so those are escaped.
+    """
     data = orjson.dumps(value)
     if data.isascii():
         return data

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 
 from oci_proxy.core.conversation import Media
 
+FLAGGED = 0.5  # OCI's scores are either 0 or 1, so any threshold between them would do.
+
 
 @dataclass(slots=True)
 class Embedding:
+    """A request to embed texts or images."""
+
     inputs: list[str | Media]
     input_type: str
     truncate: str
@@ -16,12 +20,16 @@ class Embedding:
 
 @dataclass(slots=True)
 class Vectors:
+    """One embedding per input, and the tokens that the inputs used."""
+
     vectors: list[list[float]]
     tokens: int
 
 
 @dataclass(slots=True)
 class Ranking:
+    """A request to order documents by their relevance to a query."""
+
     query: str
     documents: list[str]
     top_n: int | None
@@ -31,24 +39,23 @@ class Ranking:
 
 @dataclass(slots=True)
 class Screening:
-    """Content to be judged as one, and what to look for in it."""
+    """Content for OCI's guardrails to judge as a whole, and the checks to run on it."""
 
     content: Sequence[str | Media]
     language: str = "en"
     harm: bool = False
     injection: bool = False
-    personal_data: list[str] | None = None  # OCI's names for the kinds
+    personal_data: list[str] | None = None  # The kinds of personal data to find, under OCI's names.
 
 
 @dataclass(slots=True)
 class Verdict:
-    harm: dict[str, float] = field(default_factory=dict)  # by OCI's categories, in lower case
+    """What OCI's guardrails found."""
+
+    harm: dict[str, float] = field(default_factory=dict)  # The keys are OCI's categories, in lower case.
     injection: float = 0
-    personal_data: list[tuple[str, str]] = field(default_factory=list)  # each finding's text and kind
+    personal_data: list[tuple[str, str]] = field(default_factory=list)  # Each finding is its text and its kind.
 
     @property
     def harmful(self) -> bool:
         return any(score >= FLAGGED for score in self.harm.values())
-
-
-FLAGGED = 0.5  # OCI's scores are 0 or 1

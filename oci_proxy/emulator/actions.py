@@ -1,4 +1,4 @@
-"""Embeddings, ranking and guardrails, all from the words of their input."""
+"""The embedding, rerank and guardrail actions. Each result is computed from the words of the input."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from base64 import b64encode
 from hashlib import blake2b
 from typing import Any
 
-from oci_proxy.emulator.errors import Json, Refusal, malformed
+from oci_proxy.emulator.errors import ApiError, Json, malformed
 from oci_proxy.emulator.models import Model, Switches
 from oci_proxy.emulator.prompt import MEDIA_TOKENS, count_tokens
 from oci_proxy.emulator.rules import UNSAFE_MARKER, check_range
@@ -34,7 +34,7 @@ def _words(text: str) -> set[str]:
 
 def _vector(text: str, input_type: str, width: int) -> list[float]:
     vector = [0.0] * width
-    # The faint features keep apart texts with the same words, and a query from a document.
+    # Two features of low weight separate texts that have the same words, and a query from a document.
     for feature, weight in [*((word, 1.0) for word in sorted(_words(text))), (f" {text}", 0.05), (input_type, 0.05)]:
         for number in struct.unpack("<8I", blake2b(feature.encode(), digest_size=32).digest()):
             vector[(number >> 1) % width] += weight if number & 1 else -weight
@@ -60,27 +60,27 @@ def embed(request: Json, model: Model, switches: Switches) -> Json:
     if bool(inputs) == bool(contents):
         raise malformed("exactly one of inputs and embedContents must hold something")
     if len(inputs + contents) > MAX_INPUTS:
-        raise Refusal(f"Invalid 'inputs': size must be between 1 and {MAX_INPUTS}")
+        raise ApiError(f"Invalid 'inputs': size must be between 1 and {MAX_INPUTS}")
     width = request.get("outputDimensions", model.dimensions[0])
     if width not in model.dimensions or ("outputDimensions" in request and not resizable):
-        raise Refusal(f"Invalid 'outputDimensions': {width} is not supported by this model.")
+        raise ApiError(f"Invalid 'outputDimensions': {width} is not supported by this model.")
 
     texts = [part["text"] for part in contents if "text" in part]
     images = [part["imageUrl"]["url"] for part in contents if "imageUrl" in part]
     (images if input_type == "IMAGE" else texts).extend(inputs)
     if (images and not model.media) or (contents and not resizable):
-        raise Refusal("invalid request: this model takes only text inputs")
+        raise ApiError("invalid request: this model takes only text inputs")
     if len(images) > 1 or not all(re.match(r"data:image/[^,]+;base64,.", image) for image in images):
-        raise Refusal("invalid request: at most one image may be given, as a base64 data URI")
+        raise ApiError("invalid request: at most one image may be given, as a base64 data URI")
     if not all(texts):
-        raise Refusal("invalid request: texts must not be empty")
-    truncate, most = request.get("truncate", "END" if switches.embed_truncates else "NONE"), model.context * 4
-    if truncate == "NONE" and any(len(text) > most for text in texts):
-        raise Refusal(f"too many tokens: an input is longer than {model.context} tokens and truncate is NONE")
-    texts = [text[-most:] if truncate == "START" else text[:most] for text in texts]
+        raise ApiError("invalid request: texts must not be empty")
+    truncate, max_length = request.get("truncate", "END" if switches.embed_truncates else "NONE"), model.context * 4
+    if truncate == "NONE" and any(len(text) > max_length for text in texts):
+        raise ApiError(f"too many tokens: an input is longer than {model.context} tokens and truncate is NONE")
+    texts = [text[-max_length:] if truncate == "START" else text[:max_length] for text in texts]
     tokens = sum(map(count_tokens, texts)) + MEDIA_TOKENS * len(images)
-    if model.media and sum(map(len, texts)) > most:
-        raise Refusal(f"too many tokens: the inputs together must not exceed {model.context} tokens")
+    if model.media and sum(map(len, texts)) > max_length:
+        raise ApiError(f"too many tokens: the inputs together must not exceed {model.context} tokens")
 
     vectors = [_vector(text, input_type, width) for text in ([" ".join(texts + images)] if images else texts)]
     kinds = request.get("embeddingTypes", [])
@@ -96,7 +96,7 @@ def embed(request: Json, model: Model, switches: Switches) -> Json:
 def rerank(request: Json, model: Model) -> Json:
     documents, query = request["documents"], _words(request["input"])
     if not request["input"] or not 1 <= len(documents) <= MAX_DOCUMENTS:
-        raise Refusal(f"invalid request: a query and between 1 and {MAX_DOCUMENTS} documents are needed")
+        raise ApiError(f"invalid request: a query and between 1 and {MAX_DOCUMENTS} documents are needed")
     check_range(request, "topN", 1, len(documents))
     ranks: list[Json] = []
     for index, document in enumerate(documents):
@@ -121,7 +121,7 @@ def apply_guardrails(request: Json) -> Json:
     results: Json = {}
     if (moderation := configs.get("contentModerationConfig")) is not None:
         if any(item.get("languageCode") == "ja" for item in items):
-            raise Refusal("Language ja is not supported")
+            raise ApiError("Language ja is not supported")
         names = moderation.get("categories") or MODERATION
         results["contentModeration"] = {"categories": [{"name": name, **verdict(MODERATION[name])} for name in names]}
     if "promptInjectionConfig" in configs:
@@ -136,7 +136,7 @@ def apply_guardrails(request: Json) -> Json:
     if "topicConfig" in configs:
         topics, words = configs["topicConfig"].get("topics", []), _words(text)
         if len(topics) > MAX_TOPICS:
-            raise Refusal(f"Invalid 'topics': size must be between 1 and {MAX_TOPICS}")
+            raise ApiError(f"Invalid 'topics': size must be between 1 and {MAX_TOPICS}")
         matches = {topic["name"]: _words(topic["name"]) <= words for topic in topics}
         scores = [{"name": name, "score": float(hit), "isMatched": str(hit).lower()} for name, hit in matches.items()]
         results["topicModeration"] = {"topics": scores}

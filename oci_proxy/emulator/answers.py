@@ -1,4 +1,4 @@
-"""What the pretend model says: the same for the same request, whatever the format."""
+"""Composes the emulated model's answer, which depends on the request and not on its format."""
 
 import re
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ FILLER = (" The", " emulator", " adds", " these", " words", " to", " fill", " th
 
 
 class Call(NamedTuple):
+    """A tool call in an answer, with its arguments as tokens."""
+
     digest: str
     """Each vendor makes its kind of id from this."""
     name: str
@@ -27,7 +29,7 @@ class Call(NamedTuple):
 
 @dataclass(slots=True)
 class Answer:
-    """Text is kept as tokens, since each is one stream event."""
+    """What the emulated model says. Text is kept as tokens, since each token is one stream event."""
 
     prompt_tokens: int
     reasoning: list[str] = field(default_factory=list)
@@ -40,7 +42,7 @@ class Answer:
         return len(self.text) + sum(len(call.arguments) for call in self.calls)
 
 
-def compose(prompt: Prompt, model: Model, switches: Switches, fewest_tokens: int) -> Answer:
+def compose(prompt: Prompt, model: Model, switches: Switches, min_tokens: int) -> Answer:
     answer = Answer(prompt.tokens, _reasoning(prompt, model, switches))
     asked_at = max((index for index, turn in enumerate(prompt.turns) if turn.role == "USER"), default=-1)
     question = prompt.turns[asked_at] if asked_at >= 0 else Turn("USER")
@@ -67,7 +69,7 @@ def compose(prompt: Prompt, model: Model, switches: Switches, fewest_tokens: int
     else:
         answer.text = TOKEN.findall(_sentence(model, question, results))
         words = re.search(r"\b(\d{1,5}) words\b", question.text[-1000:])
-        missing = max(fewest_tokens, int(words[1]) if words else 0) - len(answer.text)
+        missing = max(min_tokens, int(words[1]) if words else 0) - len(answer.text)
         answer.text += islice(cycle(FILLER), max(missing, 0))
 
     _apply_stops(answer, prompt.request.get("stop") or prompt.request.get("stopSequences", []))

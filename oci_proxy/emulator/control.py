@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from aiohttp import web
 
-from oci_proxy.emulator.errors import Json, Refusal, not_authorized
+from oci_proxy.emulator.errors import ApiError, Json, not_authorized
 from oci_proxy.emulator.models import NEVER_ON_DEMAND, Model, model_ocid, ocid
 from oci_proxy.emulator.playback import Reply
 
@@ -45,7 +45,7 @@ def _items(collection: str, models: dict[str, Model], region: str, compartment: 
                 "timeOnDemandRetired": model.retired if model.origin == "base" else None,
                 "timeDedicatedRetired": None,
             }
-            if any(other.base == model.name for other in models.values()):  # a tunable model is listed twice
+            if any(other.base == model.name for other in models.values()):  # OCI lists a tunable model twice.
                 twin = ocid("generativeaimodel", region, f"{model.name} twin")
                 capabilities = [CAPABILITIES[model.kind], "FINE_TUNE"]
                 yield summary | {"id": twin, "capabilities": capabilities, "timeOnDemandRetired": NEVER_ON_DEMAND}
@@ -63,7 +63,7 @@ def listing(
             return Reply.of(found[0])
         raise not_authorized("no such resource")
     if "compartmentId" not in query:
-        raise Refusal("compartmentId is required", code="MissingParameter")
+        raise ApiError("compartmentId is required", code="MissingParameter")
     check_compartment(query["compartmentId"])
     items = [item for item in items if all(item.get(name) == query[name] for name in FILTERS if name in query)]
     if capabilities := set(query.getall("capability", [])):
@@ -72,7 +72,7 @@ def listing(
         items.sort(key=lambda item: item["displayName"], reverse=query.get("sortOrder") == "DESC")
     page, limit = query.get("page", "0"), query.get("limit", "1000")
     if not all(text.isdecimal() and len(text) < 9 for text in (page, limit)) or not 1 <= int(limit) <= 1000:
-        raise Refusal("Invalid page or limit", code="InvalidParameter")
+        raise ApiError("Invalid page or limit", code="InvalidParameter")
     end = int(page) + min(int(limit), page_size)
     reply = Reply.of({"items": items[int(page) : end]})
     if end < len(items):

@@ -7,7 +7,7 @@ import orjson
 Json = dict[str, Any]
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """An error reply. `reason` holds what the real service would not tell, such as the field at fault."""
 
     def __init__(self, message: str, status: int = 400, code: str = "", reason: str = "") -> None:
@@ -16,28 +16,28 @@ class Refusal(Exception):
         self.body = {"code": code or str(status), "message": message}
 
 
-def malformed(reason: str) -> Refusal:
-    return Refusal("Please pass in correct format of request.", reason=reason)
+def malformed(reason: str) -> ApiError:
+    return ApiError("Please pass in correct format of request.", reason=reason)
 
 
-def not_authenticated(reason: str) -> Refusal:
+def not_authenticated(reason: str) -> ApiError:
     message = "The required information to complete authentication was not provided or was incorrect."
-    return Refusal(message, 401, "NotAuthenticated", reason)
+    return ApiError(message, 401, "NotAuthenticated", reason)
 
 
-def not_authorized(reason: str) -> Refusal:
-    return Refusal("Authorization failed or requested resource not found.", 404, "NotAuthorizedOrNotFound", reason)
+def not_authorized(reason: str) -> ApiError:
+    return ApiError("Authorization failed or requested resource not found.", 404, "NotAuthorizedOrNotFound", reason)
 
 
-def from_xai(text: str) -> Refusal:
-    return Refusal(orjson.dumps({"code": "Client specified an invalid argument", "error": text}).decode())
+def from_xai(text: str) -> ApiError:
+    return ApiError(orjson.dumps({"code": "Client specified an invalid argument", "error": text}).decode())
 
 
-def from_openai(text: str, param: str, code: str) -> Refusal:
+def from_openai(text: str, param: str, code: str) -> ApiError:
     error = {"message": text, "type": "invalid_request_error", "param": param, "code": code}
-    return Refusal(orjson.dumps({"error": error}).decode())
+    return ApiError(orjson.dumps({"error": error}).decode())
 
 
-def from_google(text: str, status: int = 400) -> Refusal:
+def from_google(text: str, status: int = 400) -> ApiError:
     error = {"code": status, "message": text, "status": "NOT_FOUND" if status == 404 else "INVALID_ARGUMENT"}
-    return Refusal(orjson.dumps({"error": error}).decode(), status)
+    return ApiError(orjson.dumps({"error": error}).decode(), status)

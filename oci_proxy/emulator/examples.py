@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import unquote
 
-from oci_proxy.emulator.errors import Json, Refusal
+from oci_proxy.emulator.errors import ApiError, Json
 from oci_proxy.emulator.prompt import dump
 
 MAX_VALUES = 20_000
@@ -28,20 +28,30 @@ FORMATS = {
 CLASSES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "WORD": r"\w", "NOT_WORD": r"\W", "SPACE": r"\s", "NOT_SPACE": r"\S"}
 
 
-class Endless(Exception):
+class RecursiveSchema(Exception):
     """This branch leads back into a definition that is being filled in."""
 
 
 def example(schema: Json) -> Any:
     try:
-        value = Builder(schema).build(schema, ("#",))
-        dump(value)  # a malformed schema can lead to one that JSON cannot hold
+        value = ExampleBuilder(schema).build(schema, ("#",))
+        dump(value)  # A malformed schema can lead to a value that JSON cannot hold.
         return value
-    except (Endless, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise Refusal("Invalid function schema.", reason=f"no value fits the schema: {error!r}") from None
+    except (
+        RecursiveSchema,
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ApiError("Invalid function schema.", reason=f"no value fits the schema: {error!r}") from None
 
 
-class Builder:
+class ExampleBuilder:
+    """Builds a value for one schema, and limits how large that value grows."""
+
     def __init__(self, root: Json) -> None:
         self.root = root
         self.values = 0
@@ -55,7 +65,7 @@ class Builder:
             return WORD
         if "$ref" in schema:
             if within.count(schema["$ref"]) > 1:
-                raise Endless
+                raise RecursiveSchema
             return self.build(_merge(self._target(schema["$ref"]), schema, "$ref"), (*within, schema["$ref"]), nth)
         if "const" in schema:
             return schema["const"]
@@ -95,34 +105,34 @@ class Builder:
         for option in sorted(options, key=lambda option: option.get("type") == "null"):
             try:
                 return self.build(option, within, nth)
-            except Endless:
+            except RecursiveSchema:
                 continue
-        raise Endless
+        raise RecursiveSchema
 
     def _object(self, schema: Json, within: tuple[str, ...], nth: int) -> Json:
         """The required properties, or all of them where none is."""
         properties, required = schema.get("properties", {}), schema.get("required") or []
         other = schema.get("additionalProperties")
         value = {name: self.build(properties.get(name, other), within, nth) for name in required}
-        fewest = schema.get("minProperties", 0)
-        wanted = max(fewest, 0 if required else min(len(properties), schema.get("maxProperties", MAX_SIZE)))
-        for name in [*properties, *(f"{WORD}{n}" for n in range(min(fewest, MAX_VALUES)))]:
+        minimum = schema.get("minProperties", 0)
+        wanted = max(minimum, 0 if required else min(len(properties), schema.get("maxProperties", MAX_SIZE)))
+        for name in [*properties, *(f"{WORD}{n}" for n in range(min(minimum, MAX_VALUES)))]:
             if len(value) < wanted and name not in value and properties.get(name) is not False:
                 try:
                     value[name] = self.build(properties.get(name, other), within, nth)
-                except Endless:
+                except RecursiveSchema:
                     continue
         return {**{name: value[name] for name in properties if name in value}, **value}
 
     def _array(self, schema: Json, within: tuple[str, ...]) -> list[Any]:
         items: Any = schema.get("items", {})
-        fewest: int = schema.get("minItems", 0)
+        minimum: int = schema.get("minItems", 0)
         prefix = items if isinstance(items, list) else schema.get("prefixItems", [])
-        count = min(max(fewest, len(prefix), items is not False), schema.get("maxItems", MAX_SIZE))
+        count = min(max(minimum, len(prefix), items is not False), schema.get("maxItems", MAX_SIZE))
         try:
             return [self.build(prefix[n] if n < len(prefix) else items, within, n) for n in range(count)]
-        except Endless:
-            if fewest:
+        except RecursiveSchema:
+            if minimum:
                 raise
             return []
 
@@ -152,16 +162,17 @@ def _number(schema: Json, whole: bool, nth: int) -> float:
 def _string(schema: Json, nth: int) -> str:
     if schema.get("format") in FORMATS:
         return FORMATS[schema["format"]]
-    shortest, longest = min(schema.get("minLength", 0), MAX_SIZE), schema.get("maxLength", MAX_SIZE)
-    text = f"{nth or ''}{WORD}".ljust(shortest, "x")[:longest]
+    min_length, max_length = min(schema.get("minLength", 0), MAX_SIZE), schema.get("maxLength", MAX_SIZE)
+    text = f"{nth or ''}{WORD}".ljust(min_length, "x")[:max_length]
     if "pattern" not in schema:
         return text
     try:
-        parsed = import_module("re._parser").parse(schema["pattern"])  # the standard library has no public parser
+        # The standard library has no public regex parser.
+        parsed = import_module("re._parser").parse(schema["pattern"])
     except re.error:
         return text
-    candidates = (_matching(parsed, repeats) for repeats in (1, 0, *range(2, min(shortest, 256) + 1)))
-    return next((candidate for candidate in candidates if shortest <= len(candidate) <= longest), text)
+    candidates = (_matching(parsed, repeats) for repeats in (1, 0, *range(2, min(min_length, 256) + 1)))
+    return next((candidate for candidate in candidates if min_length <= len(candidate) <= max_length), text)
 
 
 def _matching(parsed: Any, repeats: int) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any, Literal
 
-from oci_proxy.emulator.errors import Json, Refusal, from_google
+from oci_proxy.emulator.errors import ApiError, Json, from_google
 
 NEVER_ON_DEMAND = "1970-01-01T00:00:00.000Z"
 
@@ -42,6 +42,8 @@ class Switches:
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    """A model that the emulator serves: what it accepts, and how it answers."""
+
     name: str
     vendor: str = "meta"
     """Picks the stream shapes and the wording of errors."""
@@ -84,7 +86,7 @@ def default_models(region: str) -> dict[str, Model]:
     all_efforts = ("NONE", "MINIMAL", *three_efforts)
     llama = Model("meta.llama-3.3-70b-instruct")
     oss = Model("openai.gpt-oss-120b", "openai", max_output=128_000, reasoning="shown", efforts=three_efforts)
-    oss = replace(oss, media=image)  # accepted, though the model cannot see them
+    oss = replace(oss, media=image)  # It accepts images, although it cannot see them.
     gpt = Model("openai.gpt-5.4", "openai", context=400_000, max_output=128_000, media=image, refuses=("maxTokens",))
     gpt = replace(gpt, reasoning="on_request", efforts=all_efforts)
     gpt5 = replace(gpt, name="openai.gpt-5", reasoning="hidden", efforts=all_efforts[1:], fixed_sampling=True)
@@ -149,9 +151,9 @@ def find_model(models: dict[str, Model], serving_mode: Json, region: str, switch
         key = serving_mode["modelId"]
         model = models.get(key) or next((model for model in models.values() if model_ocid(model, region) == key), None)
         if model and model.retired:
-            raise Refusal("Hostname is null" if model.endpoint_id else f"Entity with key {key} not found", 404)
+            raise ApiError("Hostname is null" if model.endpoint_id else f"Entity with key {key} not found", 404)
     if model is None:
-        raise Refusal(f"Entity with key {key} not found", 404)
+        raise ApiError(f"Entity with key {key} not found", 404)
     if model.vendor == "google" and switches.gemini_not_found:
         raise from_google(f"Publisher Model `projects/emulator/locations/us-central1/models/{key}` not found.", 404)
     return model

@@ -72,6 +72,8 @@ class Script:
 
 @dataclass(slots=True)
 class Reply:
+    """A reply's headers, and its body as timed writes."""
+
     writes: list[tuple[float, bytes]]
     """Each write, after the seconds from the start at which it is due."""
     content_type: str = JSON
@@ -126,7 +128,7 @@ async def play(request: web.Request, reply: Reply, script: Script, start: float)
     elif script.end == "hang":
         await loop.create_future()
     elif script.end == "reset":
-        await asyncio.sleep(RESET_GRACE_SECONDS)  # a reset may discard what the peer has not read yet
+        await asyncio.sleep(RESET_GRACE_SECONDS)  # A reset may discard what the peer has not read yet.
         if transport := request.transport:
             linger = struct.pack("ii", 1, 0)
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)

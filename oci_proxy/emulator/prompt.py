@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from oci_proxy.emulator.errors import Json, Refusal
+from oci_proxy.emulator.errors import ApiError, Json
 from oci_proxy.emulator.shapes import COHERE_PARAMETER, check
 
 MEDIA_TOKENS = 256
@@ -29,6 +29,8 @@ def count_tokens(text: str) -> int:
 
 @dataclass(slots=True)
 class Turn:
+    """One message of a chat request."""
+
     role: str
     text: str = ""
     calls: list[tuple[str, str]] = field(default_factory=list)
@@ -39,6 +41,8 @@ class Turn:
 
 @dataclass(slots=True)
 class Prompt:
+    """A chat request in any of OCI's formats, with its turns, tools and output schema read out."""
+
     request: Json
     turns: list[Turn]
     tools: dict[str, Json]
@@ -120,7 +124,7 @@ def _cohere_schema(definitions: Json, ignore_unknown: bool) -> Json:
     def schema_of(python_type: str) -> Json:
         outer, _, inner = python_type.partition("[")
         if (kind := PYTHON_TYPES.get(outer.lower())) is None:
-            raise Refusal(f"invalid request: tool parameter type '{python_type}' is not a Python type")
+            raise ApiError(f"invalid request: tool parameter type '{python_type}' is not a Python type")
         item = PYTHON_TYPES.get(inner.partition("[")[0].rstrip("]").lower())
         return {"type": kind, "items": {"type": item}} if kind == "array" and item else {"type": kind}
 

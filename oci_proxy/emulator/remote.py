@@ -6,7 +6,7 @@ import orjson
 from aiohttp import web
 
 from oci_proxy.emulator import shapes
-from oci_proxy.emulator.errors import Refusal
+from oci_proxy.emulator.errors import ApiError
 from oci_proxy.emulator.failures import Failure
 from oci_proxy.emulator.playback import Script
 from oci_proxy.emulator.state import EmulatorState
@@ -49,6 +49,6 @@ async def remote_control(oci: EmulatorState, request: web.Request) -> web.Respon
             case _:
                 routes = "GET requests or totals, or POST script, failure or reset"
                 return web.json_response({"message": f"No such route: {routes}."}, status=404)
-    except (Refusal, TypeError, ValueError) as error:
+    except (ApiError, TypeError, ValueError) as error:
         return web.json_response({"message": str(error)}, status=400)
     return web.Response(status=204)

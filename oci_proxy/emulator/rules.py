@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from oci_proxy.emulator.errors import Json, Refusal, from_google, from_openai, from_xai, malformed
+from oci_proxy.emulator.errors import ApiError, Json, from_google, from_openai, from_xai, malformed
 from oci_proxy.emulator.models import Model, Switches
 from oci_proxy.emulator.prompt import Prompt
 
@@ -13,7 +13,7 @@ PENALTIES = ("frequencyPenalty", "presencePenalty")
 GENERIC_RANGES = {"temperature": (0, 2), "topP": (0, 1), "topK": (-1, 2**31), **dict.fromkeys(PENALTIES, (-2, 2))}
 COHERE_RANGES = {"temperature": (0, 1), "topP": (0, 1), "topK": (0, 500), **dict.fromkeys(PENALTIES, (0, 1))}
 GEMINI_UNKNOWN = {"exclusiveMinimum", "exclusiveMaximum", "$ref", "$defs", "const"}
-GEMINI_DOUBTFUL = {
+GEMINI_STRICT_UNKNOWN = {
     *("$schema", "additionalProperties", "propertyNames", "examples", "title", "pattern", "format"),
     *("uniqueItems", "multipleOf", "discriminator", "deprecated", "readOnly"),
 }
@@ -21,7 +21,7 @@ GEMINI_DOUBTFUL = {
 
 def check_chat(prompt: Prompt, model: Model, switches: Switches) -> None:
     if prompt.format not in model.formats:
-        raise Refusal("Chat request type does not match serving model.")
+        raise ApiError("Chat request type does not match serving model.")
     if prompt.format == "COHERE":
         _check_cohere_turns(prompt)
     elif not prompt.turns:
@@ -33,14 +33,14 @@ def check_chat(prompt: Prompt, model: Model, switches: Switches) -> None:
         _check_gemini(prompt, switches)
     _check_context(prompt, model)
     if any(UNSAFE_MARKER in turn.text for turn in prompt.turns):
-        raise Refusal("Inappropriate content detected!!!", code="InvalidParameter")
+        raise ApiError("Inappropriate content detected!!!", code="InvalidParameter")
 
 
 def check_range(request: Json, name: str, low: float, high: float) -> None:
     if request.get(name, low) < low:
-        raise Refusal(f"Invalid '{name}': Value is less than minimum: {low}")
+        raise ApiError(f"Invalid '{name}': Value is less than minimum: {low}")
     if request.get(name, high) > high:
-        raise Refusal(f"Invalid '{name}': Value is greater than maximum: {high}")
+        raise ApiError(f"Invalid '{name}': Value is greater than maximum: {high}")
 
 
 def _check_parameters(prompt: Prompt, model: Model, switches: Switches) -> None:
@@ -51,7 +51,7 @@ def _check_parameters(prompt: Prompt, model: Model, switches: Switches) -> None:
             raise _unsupported(name, model)
     low_effort = ("NONE", "LOW") if model.vendor == "google" and switches.gemini_refuses_low_effort else ()
     if (effort := request.get("reasoningEffort")) and (effort not in model.efforts or effort in low_effort):
-        raise Refusal(f"Invalid 'reasoningEffort': {effort} is not supported by this model.")
+        raise ApiError(f"Invalid 'reasoningEffort': {effort} is not supported by this model.")
     for name, param in (("temperature", "temperature"), ("topP", "top_p")):
         if model.fixed_sampling and request.get(name, 1) != 1:
             text = f"Unsupported value: '{param}' does not support {request[name]} with this model."
@@ -69,50 +69,50 @@ def _check_parameters(prompt: Prompt, model: Model, switches: Switches) -> None:
         raise malformed("metadata takes 16 pairs, with keys of 64 and values of 512 characters")
 
 
-def _unsupported(name: str, model: Model) -> Refusal:
+def _unsupported(name: str, model: Model) -> ApiError:
     if name == "maxTokens":
-        return Refusal("Invalid 'maxTokens': Unsupported parameter. Use 'maxCompletionTokens' instead.")
+        return ApiError("Invalid 'maxTokens': Unsupported parameter. Use 'maxCompletionTokens' instead.")
     if model.vendor == "xai" and name not in PENALTIES:
         return from_xai(f"Argument not supported on this model: {name}")
     if model.name == "xai.grok-4":
         return from_xai(f"Model grok-4 does not support parameter {name}.")
-    return Refusal(f"Invalid '{name}': This parameter is not supported by this model.")
+    return ApiError(f"Invalid '{name}': This parameter is not supported by this model.")
 
 
 def _check_tools(prompt: Prompt, model: Model, switches: Switches) -> None:
     exclusive = switches.schema_excludes_tools and model.vendor in ("google", "cohere")
     if exclusive and prompt.tools and prompt.schema is not None:
-        raise Refusal("invalid request: a JSON response format cannot be used together with tools")
+        raise ApiError("invalid request: a JSON response format cannot be used together with tools")
     if prompt.tools and not model.tools:
-        raise Refusal(f"invalid request: tool use is not supported by the provided model: {model.name}")
+        raise ApiError(f"invalid request: tool use is not supported by the provided model: {model.name}")
     if len(prompt.tools) > 128:
-        raise Refusal("Invalid 'tools': size must be between 0 and 128")
+        raise ApiError("Invalid 'tools': size must be between 0 and 128")
     pattern = r"[A-Za-z_][A-Za-z0-9_]*" if prompt.format == "COHERE" else r"[A-Za-z0-9_-]{1,64}"
     for name, schema in prompt.tools.items():
         if not re.fullmatch(pattern, name):
-            raise Refusal(f"invalid request: tool name '{name}' must match {pattern}")
+            raise ApiError(f"invalid request: tool name '{name}' must match {pattern}")
         if model.vendor == "xai" and schema.get("type", "object") != "object":
             raise from_xai("Invalid function schema.")
     choice = prompt.tool_choice
     if choice["type"] == "REQUIRED" and not prompt.tools:
-        raise Refusal("Invalid 'toolChoice': a tool is required but none is offered.")
+        raise ApiError("Invalid 'toolChoice': a tool is required but none is offered.")
     if choice["type"] == "FUNCTION" and choice["name"] not in prompt.tools:
-        raise Refusal(f"Invalid 'toolChoice': there is no tool named '{choice['name']}'.")
+        raise ApiError(f"Invalid 'toolChoice': there is no tool named '{choice['name']}'.")
 
 
 def _check_media(prompt: Prompt, model: Model, switches: Switches) -> None:
     media = [part for turn in prompt.turns for part in turn.media]
     for kind, link in media:
         if kind not in model.media:
-            raise Refusal(f"Content type {kind} is not supported by this model.")
+            raise ApiError(f"Content type {kind} is not supported by this model.")
         inline_only = model.vendor == "meta" or switches.strict_images
         forms = r"data:[^,]+;base64,." if inline_only else r"data:[^,]+;(base64|uri),.|https?://."
         if not re.match(forms, link["url"]):
-            raise Refusal(f"Invalid {kind.lower()} URL: expected data:<mime>;base64,<data>")
+            raise ApiError(f"Invalid {kind.lower()} URL: expected data:<mime>;base64,<data>")
         if switches.strict_images and link.get("detail", "AUTO") != "AUTO":
-            raise Refusal("Invalid 'detail': only AUTO is supported.")
+            raise ApiError("Invalid 'detail': only AUTO is supported.")
     if model.max_images is not None and len(media) > model.max_images:
-        raise Refusal(f"At most {model.max_images} image(s) may be provided in one request.")
+        raise ApiError(f"At most {model.max_images} image(s) may be provided in one request.")
 
 
 def _check_context(prompt: Prompt, model: Model) -> None:
@@ -124,12 +124,12 @@ def _check_context(prompt: Prompt, model: Model) -> None:
     if model.vendor == "google":
         raise from_google(f"The input token count ({tokens}) exceeds the maximum number of tokens allowed ({context}).")
     if model.vendor == "cohere":
-        raise Refusal(f"too many tokens: size limit exceeded by {tokens + limit - context} tokens. Limit: {context}.")
+        raise ApiError(f"too many tokens: size limit exceeded by {tokens + limit - context} tokens. Limit: {context}.")
     text = (
         f"This model's maximum context length is {context} tokens. However, you requested {tokens + limit} tokens "
         f"({tokens} in the messages, {limit} in the completion)."
     )
-    raise from_openai(text, "messages", "context_length_exceeded") if model.vendor == "openai" else Refusal(text)
+    raise from_openai(text, "messages", "context_length_exceeded") if model.vendor == "openai" else ApiError(text)
 
 
 def _calls_and_results(prompt: Prompt) -> Iterator[tuple[int, int]]:
@@ -145,16 +145,18 @@ def _check_cohere_turns(prompt: Prompt) -> None:
     history, message, results = request.get("chatHistory", []), request["message"], request.get("toolResults")
     ends_in_results = bool(history) and history[-1]["role"] == "TOOL"
     if any(entry["role"] != "TOOL" and not entry.get("message") for entry in history):
-        raise Refusal("invalid request: all elements in history must have a message.")
+        raise ApiError("invalid request: all elements in history must have a message.")
     if message and ends_in_results:
-        raise Refusal("invalid request: cannot specify message if the last entry in chat history contains tool results")
+        raise ApiError(
+            "invalid request: cannot specify message if the last entry in chat history contains tool results"
+        )
     if message and results and not request.get("isForceSingleStep"):
-        raise Refusal("invalid request: cannot specify both message and tool_results in multistep mode")
+        raise ApiError("invalid request: cannot specify both message and tool_results in multistep mode")
     if not message and not results:
-        raise Refusal("invalid request: message must be at least 1 token long or tool results must be specified.")
+        raise ApiError("invalid request: message must be at least 1 token long or tool results must be specified.")
     # Only the numbers are compared: Oracle's own client puts another turn between a call and its result.
     if sum(len(turn.calls) - (turn.role == "TOOL") for turn in prompt.turns) > 0:
-        raise Refusal("invalid request: every tool call in the chat history must have a tool result")
+        raise ApiError("invalid request: every tool call in the chat history must have a tool result")
 
 
 def _check_gemini(prompt: Prompt, switches: Switches) -> None:
@@ -163,7 +165,7 @@ def _check_gemini(prompt: Prompt, switches: Switches) -> None:
     for message, turn in zip(prompt.request["messages"], prompt.turns, strict=True):
         empty_part = any(part["type"] == "TEXT" and not part.get("text") for part in message.get("content", []))
         if (turn.calls and empty_part) or (switches.gemini_needs_text and not turn.text and not turn.media):
-            raise Refusal("Internal Server Error", 500, reason="Gemini fails on a message with empty text")
+            raise ApiError("Internal Server Error", 500, reason="Gemini fails on a message with empty text")
     # OCI makes each result a turn of its own, so only a lone call can be matched.
     if any(counts != (1, 1) for counts in _calls_and_results(prompt)):
         raise from_google(
@@ -171,7 +173,7 @@ def _check_gemini(prompt: Prompt, switches: Switches) -> None:
             "of the function call turn."
         )
     strict = switches.gemini_strict_schemas
-    unknown = GEMINI_UNKNOWN | GEMINI_DOUBTFUL if strict else GEMINI_UNKNOWN
+    unknown = GEMINI_UNKNOWN | GEMINI_STRICT_UNKNOWN if strict else GEMINI_UNKNOWN
     for schema in _subschemas([*prompt.tools.values(), prompt.schema if strict else None]):
         for key, value in schema.items():
             if key in unknown or (key == "type" and isinstance(value, list)) or (strict and key.startswith("x-")):

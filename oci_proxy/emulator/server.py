@@ -1,4 +1,4 @@
-"""The emulator itself: what it trusts, what it remembers, and the way of each call through it."""
+"""The emulator's HTTP server, which authenticates, checks and answers each call."""
 
 import asyncio
 import secrets
@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from oci_proxy.emulator import actions, control, shapes
 from oci_proxy.emulator.answers import compose
-from oci_proxy.emulator.errors import Json, Refusal, malformed, not_authenticated, not_authorized
+from oci_proxy.emulator.errors import ApiError, Json, malformed, not_authenticated, not_authorized
 from oci_proxy.emulator.failures import Failure, refuse_as
 from oci_proxy.emulator.identity import Identity, make_tls, verify_signature
 from oci_proxy.emulator.models import Model, Switches, default_models, find_model
@@ -27,7 +27,7 @@ from oci_proxy.emulator.prompt import read_prompt
 from oci_proxy.emulator.remote import remote_control
 from oci_proxy.emulator.rules import check_chat
 from oci_proxy.emulator.state import EmulatorState, Record
-from oci_proxy.emulator.wire import Wire
+from oci_proxy.emulator.wire import ReplyEncoder
 
 API_ROOT = "/20231130/"
 MAX_BODY_BYTES = 128 * 2**20
@@ -36,6 +36,8 @@ KINDS = {"chat": "chat", "embedText": "embed", "rerankText": "rerank"}
 
 
 class Emulator(EmulatorState):
+    """A local server that behaves as OCI Generative AI does. Use it with `async with`, or call `start` and `stop`."""
+
     def __init__(
         self,
         host: str = "127.0.0.1",
@@ -170,8 +172,8 @@ class Emulator(EmulatorState):
                     reply = control.listing(request, route, self.models, *place, self.page_size)
                 else:
                     reply = self._act(route.removeprefix("actions/"), body, bearer, request_id)
-        except Refusal as refusal:
-            script, reply, record.reason = Script(refusal.status), Reply.of(refusal.body), str(refusal)
+        except ApiError as error:
+            script, reply, record.reason = Script(error.status), Reply.of(error.body), str(error)
             reply.headers["x-emulator-reason"] = record.reason[:300].encode("unicode_escape").decode()
         record.status = script.status
         reply.headers |= {"opc-request-id": request_id, "Date": formatdate(now, usegmt=True)}
@@ -193,14 +195,14 @@ class Emulator(EmulatorState):
     def _parse(self, request: web.Request, route: str, raw: bytes) -> Json:
         action = route.removeprefix("actions/")
         if action in ("generateText", "summarizeText"):
-            raise Refusal("The requested API is not available", 404)
+            raise ApiError("The requested API is not available", 404)
         if request.method != "POST" or action == route or action not in shapes.ACTIONS:
             raise not_authorized("no such route")
         if request.content_type != JSON:
-            raise Refusal("Unsupported Media Type", 415)
+            raise ApiError("Unsupported Media Type", 415)
         try:
             body: Json = orjson.loads(raw)
-            orjson.dumps(body)  # it writes less deeply than it reads, and parts of a request are written back
+            orjson.dumps(body)  # Parts of a request are echoed, and orjson reads deeper nesting than it can write.
         except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
             raise malformed(f"the body is not usable JSON: {error}") from None
         shapes.check(body, shapes.ACTIONS[action], self.switches.ignore_unknown_keys)
@@ -208,9 +210,9 @@ class Emulator(EmulatorState):
         if (routing := request.headers.get("opc-genai-preferred-routing-regions")) is not None:
             regions = [region.strip() for region in routing.split(",")]
             if not all(regions) or len(set(regions)) < len(regions):
-                raise Refusal("Invalid opc-genai-preferred-routing-regions")
+                raise ApiError("Invalid opc-genai-preferred-routing-regions")
             if self.region not in regions:
-                raise Refusal("No eligible routing region", 503)
+                raise ApiError("No eligible routing region", 503)
         return body
 
     def _act(self, action: str, body: Json, bearer: bool, request_id: str) -> Reply:
@@ -218,7 +220,7 @@ class Emulator(EmulatorState):
             return Reply.of(actions.apply_guardrails(body), self.first_token_delay)
         model = find_model(self.models, body["servingMode"], self.region, self.switches)
         if model.kind != KINDS[action]:
-            raise Refusal(f"{action[0].upper()}{action[1:]} request type does not match serving model.")
+            raise ApiError(f"{action[0].upper()}{action[1:]} request type does not match serving model.")
         if action == "chat":
             reply = self._chat(body["chatRequest"], model, bearer)
         else:
@@ -235,16 +237,16 @@ class Emulator(EmulatorState):
         if bearer and prompt.tools and switches.bearer_refuses_tools:
             raise malformed("tools are refused under a bearer key")
         check_chat(prompt, model, switches)
-        wire = Wire(prompt, model, compose(prompt, model, switches, self.answer_tokens), switches)
-        self._count(model, wire.answer.prompt_tokens, wire.output_tokens)
+        encoder = ReplyEncoder(prompt, model, compose(prompt, model, switches, self.answer_tokens), switches)
+        self._count(model, encoder.answer.prompt_tokens, encoder.output_tokens)
 
         def due(tokens: int) -> float:
             return self.first_token_delay + max(tokens - 1, 0) * self.token_interval
 
         if not request.get("isStream"):
-            return Reply.of(wire.whole(), due(wire.answer.visible_tokens + len(wire.shown_reasoning)))
+            return Reply.of(encoder.whole(), due(encoder.answer.visible_tokens + len(encoder.shown_reasoning)))
         writes, sent, ending = [], 0, b"\n" if switches.single_newline else b"\n\n"
-        for index, (tokens, event) in enumerate(wire.events()):
+        for index, (tokens, event) in enumerate(encoder.events()):
             sent += tokens
             if isinstance(event, dict):
                 event["pad"] = "a" * (1 + index * 7 % 12)

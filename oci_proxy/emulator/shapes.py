@@ -30,7 +30,7 @@ def check(value: Any, shape: Any, ignore_unknown: bool = False, path: str = "bod
             if member_shape is None and not ignore_unknown:
                 raise malformed(f"{path}.{key} is unknown")
             if member is None or member_shape is None:
-                del value[key]  # so that no later step meets a null or an unchecked value
+                del value[key]  # No later step then meets a null or an unchecked value.
             else:
                 check(member, member_shape, ignore_unknown, f"{path}.{key}")
     elif isinstance(shape, list):

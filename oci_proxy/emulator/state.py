@@ -17,6 +17,8 @@ from oci_proxy.emulator.playback import Script
 
 @dataclass(eq=False)
 class Record:
+    """A call that the emulator received, and how it ended."""
+
     method: str
     path: str
     query: dict[str, str]
@@ -39,6 +41,8 @@ class Record:
 
 @dataclass
 class Total:
+    """The requests and tokens that one model has served."""
+
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0

@@ -37,7 +37,9 @@ def _assistant(**members: object) -> Json:
 
 
 @dataclass
-class Wire:
+class ReplyEncoder:
+    """Encodes one answer in the shapes of its model's vendor."""
+
     prompt: Prompt
     model: Model
     answer: Answer
@@ -110,7 +112,8 @@ class Wire:
         choices = []
         for index in range(self.choices):
             message = _assistant(content=_text(self.text)) if self.text else _assistant()
-            if self.gemini:  # it splits an answer over parts, and leaves the text out of a tool turn's
+            # Gemini splits an answer over several parts, and sends a part with no text beside tool calls.
+            if self.gemini:
                 head = "".join(self.answer.text[:4])
                 parts = [{"type": "TEXT", "text": text} for text in (head, self.text[len(head) :]) if text]
                 message["content"] = parts or [{"type": "TEXT"}]

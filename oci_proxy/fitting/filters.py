@@ -1,4 +1,4 @@
-"""What the proxy does to a reply on a model's behalf. Each filter serves one request."""
+"""Filters that change a reply's events to supply what a model lacks. Each filter serves one request."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -22,7 +22,7 @@ Filter = Callable[[list[Event]], list[Event]]
 
 
 def _possible_start(text: str, markers: Collection[str]) -> int:
-    """Where the text's longest tail that could grow into a marker begins."""
+    """The index of the longest suffix of the text that could still grow into a marker."""
     start = len(text)
     for marker in markers:
         at = text.find(marker[0], max(0, len(text) - len(marker) + 1), start)
@@ -34,12 +34,12 @@ def _possible_start(text: str, markers: Collection[str]) -> int:
 
 
 class StopSequences:
-    """Ends a choice at the first stop sequence to be completed, wherever the chunks' borders fall."""
+    """Ends a choice at the first stop sequence to be completed, even one that is split between chunks."""
 
     def __init__(self, stops: list[str]) -> None:
         self._stops = stops
         self._held: dict[int, str] = {}
-        self._calls: dict[int, int] = defaultdict(int)  # how many began before a match
+        self._calls: dict[int, int] = defaultdict(int)  # This counts the calls that began before a match.
         self.matched: dict[int, str] = {}
 
     def __call__(self, events: list[Event]) -> list[Event]:
@@ -100,7 +100,7 @@ class ToolCallTags:
                 case CallArguments():
                     event.index = self._renumbered[event.choice, event.index]
                 case Finish():
-                    if held := self._held.pop(event.choice, ""):  # models often stop without the closing tag
+                    if held := self._held.pop(event.choice, ""):  # Models often omit the closing tag.
                         passed += self._call(held, event.choice) or [Text(held, event.choice)]
                     if event.reason == "stop" and self._calls[event.choice]:
                         event.reason = "tool_calls"
@@ -145,14 +145,14 @@ class ToolCallTags:
 
 
 class AnswerCall:
-    """For a model that must answer by a call: that call becomes the text, which the client will parse as JSON.
+    """Turns a call to the answer tool into the text of the reply, for a model that takes no schema beside tools.
 
-    Whatever the model says beside its calls would spoil that, so it becomes reasoning.
+    The client parses that text as JSON, so whatever else the model says beside its calls becomes reasoning.
     """
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._is_answer: dict[int, list[bool]] = defaultdict(list)  # for each call of a choice
+        self._is_answer: dict[int, list[bool]] = defaultdict(list)  # Each choice has one flag per call.
         self._held: dict[int, list[str]] = defaultdict(list)
 
     def __call__(self, events: list[Event]) -> list[Event]:
@@ -171,7 +171,8 @@ class AnswerCall:
                     if event.reason == "tool_calls" and all(calls):
                         event.reason = "stop"
                 elif calls[event.index]:
-                    if isinstance(event, CallArguments) and event.index == 0:  # after a real call it is premature
+                    # An answer that follows a real call is dropped, since the model has not seen that call's result.
+                    if isinstance(event, CallArguments) and event.index == 0:
                         passed.append(Text(event.text, event.choice))
                     continue
                 else:

@@ -19,18 +19,20 @@ from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.settings import Profile
 
-SCHEMA_BUDGETS_A_REQUEST = 4
+SCHEMA_BUDGETS_PER_REQUEST = 4
 ANSWER_TOOL = "final_answer"
-ANSWER_ADVICE = "Gives your final answer to the user. Call it by itself, once you need no other tool."
+ANSWER_TOOL_DESCRIPTION = "Gives your final answer to the user. Call it by itself, once you need no other tool."
 
 
 @dataclass(slots=True)
 class Fitted:
+    """A request as it is sent to one model, with the filters that its reply must pass through."""
+
     format: ChatFormat
     conversation: Conversation
     adjusted: dict[str, str]
-    filters: list[Filter]  # for the reply, in order
-    stops: StopSequences | None  # also among the filters
+    filters: list[Filter]  # They apply to the reply in this order.
+    stops: StopSequences | None  # This is also one of the filters.
 
     def filter(self, events: list[Event]) -> list[Event]:
         for step in self.filters:
@@ -50,8 +52,11 @@ def choices_a_call(conversation: Conversation, profile: Profile) -> int:
 def fit(
     conversation: Conversation, model: Model, profile: Profile, schema_bytes: int, new_id: Callable[[], str]
 ) -> Fitted:
-    """`profile` is the model's, or one that is being tried after a refusal. The conversation is left as it was."""
-    conversation, answer_tool = _part_schema_from_tools(conversation, profile)
+    """Fit a copy of the conversation to the model.
+
+    The `profile` is the model's own, or one that is being tried after a refusal.
+    """
+    conversation, answer_tool = _separate_schema_from_tools(conversation, profile)
     chat_format = format_for(conversation, profile)
     adjusted = {"response_format": "emulated"} if answer_tool else {}
     wanted = model.default_options | conversation.options
@@ -66,7 +71,8 @@ def fit(
     originals = _rename_tools(fitted, profile)
 
     filters: list[Filter] = []
-    # Applied even where OCI has them: Cohere leaves the match in its text, and nothing says which one matched.
+    # The proxy applies stop sequences even where OCI does, because Cohere leaves the match in its text and no format
+    # says which sequence matched.
     stops = StopSequences(wanted["stop"]) if wanted.get("stop") else None
     if stops:
         filters.append(stops)
@@ -79,8 +85,11 @@ def fit(
     return Fitted(chat_format, fitted, adjusted, filters, stops)
 
 
-def _part_schema_from_tools(conversation: Conversation, profile: Profile) -> tuple[Conversation, str | None]:
-    """For a model that takes only one of the two. Also returns the name of a tool that stands in for the schema."""
+def _separate_schema_from_tools(conversation: Conversation, profile: Profile) -> tuple[Conversation, str | None]:
+    """Remove the output schema or the tools, for a model that does not take both.
+
+    The second result is the name of the tool that stands in for the schema, if there is one.
+    """
     output, mode = conversation.output, conversation.tool_choice.mode
     if profile.schema_with_tools or not (output and conversation.tools):
         return conversation, None
@@ -89,12 +98,12 @@ def _part_schema_from_tools(conversation: Conversation, profile: Profile) -> tup
     name = ANSWER_TOOL
     while any(tool.name == name for tool in conversation.tools):
         name += "_"
-    if mode == "required":  # the reply is a call to one of the client's tools, so there is no answer to shape
+    if mode == "required":  # The reply will call one of the client's tools, so the schema has no answer to apply to.
         return replace(conversation, output=None), name
     can_force = CHAT_FORMATS[profile.forced_call_format or profile.api_format].forces_calls
     if not (can_force and output.schema and output.schema.get("type", "object") == "object"):
-        return conversation, None  # no tool could promise this output, so OCI decides
-    answer = Tool(name, f"{ANSWER_ADVICE} {output.description or ''}".strip(), output.schema)
+        return conversation, None  # No tool can guarantee this output, so both are sent and OCI decides.
+    answer = Tool(name, f"{ANSWER_TOOL_DESCRIPTION} {output.description or ''}".strip(), output.schema)
     tools = [*conversation.tools, answer]
     return replace(conversation, tools=tools, tool_choice=ToolChoice("required"), output=None), name
 
@@ -125,8 +134,8 @@ def _fit_schemas(conversation: Conversation, profile: Profile, chat_format: Chat
         elif (size := len(orjson.dumps(schema))) > limit:
             raise SchemaTooLarge(path, f"takes more than {limit} bytes (limits.schema_bytes)")
         spent += size
-        if spent > SCHEMA_BUDGETS_A_REQUEST * limit:
-            total = f"{SCHEMA_BUDGETS_A_REQUEST} times {limit} bytes (limits.schema_bytes)"
+        if spent > SCHEMA_BUDGETS_PER_REQUEST * limit:
+            total = f"{SCHEMA_BUDGETS_PER_REQUEST} times {limit} bytes (limits.schema_bytes)"
             raise SchemaTooLarge(path, f"brings the request's schemas to more than {total}")
         return schema
 
@@ -141,7 +150,7 @@ def _fit_schemas(conversation: Conversation, profile: Profile, chat_format: Chat
 
 
 def _rename_tools(conversation: Conversation, profile: Profile) -> dict[str, str]:
-    """Give each tool a name that the model takes, and return the way back."""
+    """Give each tool a name that the model accepts, and return a map from the new names to the originals."""
     names = {tool.name for tool in conversation.tools}
     names.update([part.name for turn in conversation.turns for part in turn.parts if type(part) is ToolCall])
     if not names:
@@ -159,7 +168,7 @@ def _rename_tools(conversation: Conversation, profile: Profile) -> dict[str, str
     if not renamed:
         return {}
 
-    for tool in conversation.tools:  # copies, made by _fit_schemas
+    for tool in conversation.tools:  # These are copies that _fit_schemas made, so they may be changed.
         tool.name = renamed.get(tool.name, tool.name)
     if (chosen := conversation.tool_choice.name) in renamed:
         conversation.tool_choice = ToolChoice("required", renamed[chosen])

@@ -20,11 +20,13 @@ _SINGLES = (
     *("propertyNames", "contains", "not", "if", "then", "else"),
 )
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
-_NULLABLE: Json = {"nullable": True}  # without it, a model has to invent a value for a required property
-MAX_NESTING = 60  # schemas within schemas; keeps the result within what JSON encoders nest
+_NULLABLE: Json = {"nullable": True}  # Without this, a model has to invent a value for a required property.
+MAX_NESTING = 60  # This limit on schemas within schemas keeps the result shallow enough for JSON encoders.
 
 
 class SchemaTooLarge(BadRequest):
+    """A schema is too large or too deeply nested to be sent."""
+
     def __init__(self, path: str, problem: str) -> None:
         super().__init__(f"The schema of '{path}' {problem}.", path, "schema_too_large")
 
@@ -36,17 +38,17 @@ def simplify(schema: Json, path: str, *, drops: Sequence[str], depth: int, max_b
     """
     spent = 0
     while True:
-        walk = _Walk(schema, path, drops, depth, max_bytes)
+        simplifier = _Simplifier(schema, path, drops, depth, max_bytes)
         try:
-            return walk.clean(schema, ("#",), 0), spent + walk.size
+            return simplifier.clean(schema, ("#",), 0), spent + simplifier.size
         except SchemaTooLarge:
-            spent += walk.size // 4
-            if depth == 1 or not walk.recursive:
+            spent += simplifier.size // 4
+            if depth == 1 or not simplifier.recursive:
                 raise
             depth = 1
 
 
-class _Walk:
+class _Simplifier:
     def __init__(self, root: Json, path: str, drops: Sequence[str], depth: int, max_bytes: int) -> None:
         self._root, self._path, self._depth, self._max_bytes = root, path, depth, max_bytes
         self._drops = {"$defs", "definitions", "$ref", *drops}

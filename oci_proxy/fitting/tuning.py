@@ -30,19 +30,20 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "min_tokens": (0,),
     "watermark": (False,),
 }
-# OpenAI's defaults: sent where they are taken, since Cohere's differ, and dropped without notice elsewhere.
-_USUAL: Json = {"temperature": 1, "top_p": 1}
+# These are OpenAI's defaults. They are sent to a model that takes them, because Cohere's defaults differ, and are
+# dropped without notice for any other.
+_OPENAI_DEFAULTS: Json = {"temperature": 1, "top_p": 1}
 _NOT_TUNING = ("logprobs", "web_search_options")
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _BUDGET_EFFORTS = ((1760, "low"), (16448, "medium"))
-_LEAST_ROOM = 32  # the answer is always left one part in so many of the context
-_TEMPLATE_TOKENS = 128  # what a model's chat template may add to the shortest prompt
+_MIN_OUTPUT_DIVISOR = 32  # The answer always gets at least this share of the context: one part in 32.
+_TEMPLATE_TOKENS = 128  # A model's chat template may add this many tokens to any prompt.
 _NUMBER = r"(-?[0-9][0-9,]{0,12}(?:\.[0-9]+)?)"
 _REFUSAL = r"(?i)(?:not|n't) (?:support|allow|accept|permit)|unsupported|only the default|unknown|unrecognized"
 _ANY_VALUE = (
     r"(?i)unsupported.parameter|(?:parameter|argument)(?: is)? not supported|support parameter|only the default"
 )
-_VALUES_KEPT = 32  # of those that a model has refused
+_MAX_REFUSED_VALUES = 32  # A profile remembers this many values that its model has refused.
 
 
 def fit_options(
@@ -62,13 +63,13 @@ def fit_options(
 
     for name, value in list(options.items()):
         unknown_tier = name == "service_tier" and value not in ("default", "priority")
-        ours = name == "stop" and conversation.needs_matched_stop
+        emulated = name == "stop" and conversation.needs_matched_stop
         refused = name in profile.refused or _setting(name, value) in profile.refused
-        if refused or name not in chat_format.options or unknown_tier or ours:
+        if refused or name not in chat_format.options or unknown_tier or emulated:
             if name in _NOT_TUNING:
                 raise BadRequest(f"'{name}' is not supported by {model_name}.", name, "unsupported_parameter")
             del options[name]
-            if value != _USUAL.get(name):
+            if value != _OPENAI_DEFAULTS.get(name):
                 adjusted[name] = "emulated" if name == "stop" else DROPPED
         elif name in profile.ranges and type(value) in (int, float):
             low, high = profile.ranges[name]
@@ -77,7 +78,8 @@ def fit_options(
                 options[name] = int(bound) if bound == int(bound) else bound
                 adjusted[name] = str(options[name])
 
-    if options.get("thinking_budget", 0) >= limit:  # it is spent out of the limit, and the answer needs room too
+    # Thinking counts against the output limit, and the answer needs room too.
+    if options.get("thinking_budget", 0) >= limit:
         options["thinking_budget"] = max(1, limit // 2)
         adjusted["thinking_budget"] = str(options["thinking_budget"])
 
@@ -94,11 +96,13 @@ def _fit_reasoning(options: Json, profile: Profile, chat_format: ChatFormat, adj
     takes_budget = "thinking_budget" in chat_format.options and "reasoning_effort" not in profile.refused
     if "thinking_budget" in options and not takes_budget:
         budget = options.pop("thinking_budget")
-        options.setdefault("reasoning_effort", next((name for most, name in _BUDGET_EFFORTS if budget <= most), "high"))
+        options.setdefault(
+            "reasoning_effort", next((name for ceiling, name in _BUDGET_EFFORTS if budget <= ceiling), "high")
+        )
     effort = options.get("reasoning_effort")
     takes_none = "reasoning_effort" not in profile.refused and "none" in (profile.efforts or EFFORTS)
     if effort == "none" and not profile.reasoning and not takes_none:
-        del options["reasoning_effort"]  # it does not think anyway
+        del options["reasoning_effort"]  # The model does not reason anyway, so no notice is needed.
     elif effort and profile.efforts and effort not in profile.efforts:
         nearest = min(profile.efforts, key=lambda other: abs(EFFORTS.index(other) - EFFORTS.index(effort)))
         options["reasoning_effort"] = adjusted["reasoning_effort"] = nearest
@@ -109,9 +113,9 @@ def _output_limit(asked: int | None, conversation: Conversation, profile: Profil
         return asked
     limit = min(asked or profile.default_output, profile.max_output or 2**31 - 1)
     # The prompt and the limit must fit the context together. The count is rough, so some room is always left.
-    if profile.context and limit > (least := profile.context // _LEAST_ROOM):
+    if profile.context and limit > (minimum := profile.context // _MIN_OUTPUT_DIVISOR):
         prompt = estimate.input_tokens(conversation, cautious=True) + _TEMPLATE_TOKENS
-        limit = min(limit, max(least, 1, profile.context - prompt))
+        limit = min(limit, max(minimum, 1, profile.context - prompt))
     if asked and limit < asked:
         adjusted["max_tokens"] = str(limit)
     return limit
@@ -133,7 +137,7 @@ def learn(error: UpstreamError, sent: Json, chat_format: ChatFormat, profile: Pr
 
 
 def note_learned_limit(sent: Json, known: Profile, tried: Profile, adjusted: dict[str, str]) -> None:
-    """A retry under another output limit is told to the client, even one that set no limit."""
+    """Report an output limit that a retry changed, even to a client that set no limit."""
     if (known.max_output, known.context) != (tried.max_output, tried.context):
         adjusted["max_tokens"] = str(sent.get("max_tokens") or sent["max_completion_tokens"])
     elif known.limit_field != tried.limit_field:
@@ -141,10 +145,10 @@ def note_learned_limit(sent: Json, known: Profile, tried: Profile, adjusted: dic
 
 
 def _smaller_context(text: str, profile: Profile) -> Json | None:
-    """For a prompt that fits by itself, and overflows only together with the output limit."""
+    """The context size that the error states, if the prompt fits in it and only the output limit overflowed."""
     context = int(_bound(text, "maximum context length is") or 0)
     prompt = re.search(r"\b([0-9]{1,9}) (?:in the messages|in your prompt|input tokens)", text)
-    fits = prompt and int(prompt[1]) < context - context // _LEAST_ROOM
+    fits = prompt and int(prompt[1]) < context - context // _MIN_OUTPUT_DIVISOR
     return {"context": context} if fits and profile.clamp_output and context < (profile.context or 2**31) else None
 
 
@@ -181,10 +185,10 @@ def _change(name: str, value: Any, text: str, profile: Profile) -> Json | None:
         return {"refused": [*profile.refused, name]}
     if not refused:
         return None
-    if name == "stop" or re.search(_ANY_VALUE, text):  # the proxy can apply any stop sequences itself
+    if name == "stop" or re.search(_ANY_VALUE, text):  # The proxy can apply stop sequences itself.
         return {"refused": [*profile.refused, name]}
-    # The fault may lie in this client's value, which must not cost other clients the parameter.
-    stale = [entry for entry in profile.refused if "=" in entry][: 1 - _VALUES_KEPT]
+    # The fault may lie in this client's value, so only that value is refused and other clients keep the parameter.
+    stale = [entry for entry in profile.refused if "=" in entry][: 1 - _MAX_REFUSED_VALUES]
     return {"refused": [*(entry for entry in profile.refused if entry not in stale), _setting(name, value)]}
 
 
@@ -194,7 +198,7 @@ def _stated_range(text: str) -> tuple[float | None, float | None]:
         return lowest, ceil(highest) - 1 if span[3] else highest
     return (
         _bound(text, "minimum(?: value)?(?: of| is)?|at least|greater than or equal to|>="),
-        _bound(text, "maximum(?: value)?(?: of| is)?|at most|less than or equal to|no more than|up to|<="),
+        _bound(text, "maximum(?: value)?(?: of| is)?|at ceiling|less than or equal to|no more than|up to|<="),
     )
 
 

@@ -19,14 +19,14 @@ def fit_turns(
     turns: list[Turn], model_name: str, profile: Profile, chat_format: ChatFormat, adjusted: dict[str, str]
 ) -> list[Turn]:
     fitted: list[Turn] = []
-    displaced: list[Part] = []  # only a user turn may hold media
+    displaced: list[Part] = []  # Only a user turn may hold media, so media from other turns waits here.
     images = 0
     for turn in turns:
         if displaced and turn.role != "tool":
             fitted.append(Turn("user", displaced))
             displaced = []
         if len(turn.parts) == 1 and type(turn.parts[0]) in (str, ToolCall) and turn.parts[0]:
-            fitted.append(turn)  # as most are, with nothing to change
+            fitted.append(turn)  # Most turns need no change, and take this fast path.
             continue
         parts: list[Part] = []
         for part in turn.parts:
@@ -35,7 +35,7 @@ def fit_turns(
             if type(part) is Media:
                 images += part.kind == "image"
                 if part.detail not in (None, "auto"):
-                    adjusted["detail"] = "dropped"  # OCI lists other values, but supports only AUTO
+                    adjusted["detail"] = "dropped"  # OCI lists other values, but supports only AUTO.
                 (parts if turn.role == "user" else displaced).append(part)
             elif part and (profile.reasoning or type(part) is not Thought):
                 parts.append(part)
@@ -67,7 +67,7 @@ def _fit_media(media: Media, model_name: str, profile: Profile, chat_format: Cha
 
 
 def plain_text(url: str) -> str | None:
-    """Any model can read a text file, as text."""
+    """The content of a text file in a data: URI, or None. Any model can read that as ordinary text."""
     if not url.startswith(("data:text/", "data:application/json")):
         return None
     try:
@@ -87,7 +87,7 @@ def _repair(turns: list[Turn], profile: Profile) -> list[Turn]:
             repaired.append(turn)
             continue
         turn = replace(turn, parts=list(turn.parts))
-        while at < len(turns) and turns[at].role == "assistant":  # some clients send a message for each call
+        while at < len(turns) and turns[at].role == "assistant":  # Some clients send one message per call.
             turn.parts += turns[at].parts
             at += 1
         calls = turn.calls
@@ -110,7 +110,7 @@ def _repair(turns: list[Turn], profile: Profile) -> list[Turn]:
 
 
 def _pairs(turn: Turn, calls: list[ToolCall], results: list[Turn]) -> list[Turn]:
-    """One call and its result at a time. The turn's text goes with its first call."""
+    """Split parallel calls into pairs of one call and its result. The turn's text goes with its first call."""
     waiting: dict[str | None, list[Turn]] = {}
     for result in results:
         waiting.setdefault(result.call_id, []).append(result)

@@ -9,13 +9,15 @@ from oci_proxy.formats.collector import Collector
 
 @dataclass(frozen=True, slots=True)
 class ChatFormat:
-    name: str  # the value of `apiFormat`
-    options: Mapping[str, str]  # each neutral option that it has, and the field that carries it
+    """One of OCI's chat formats: what it supports, and how to encode a request and read a reply in it."""
+
+    name: str  # This is the value of `apiFormat`.
+    options: Mapping[str, str]  # This maps each supported neutral option to OCI's field.
     media: tuple[str, ...]
     encode_conversation: Callable[[Conversation], Json]
     read_event: Callable[[Json, Collector], None]
     read_whole: Callable[[Json, Collector], None]
-    plain_schemas: bool = False  # tool schemas must be simplified first
+    plain_schemas: bool = False  # If true, tool schemas must be simplified first.
     forces_calls: bool = True
     names_calls: bool = True
 
@@ -23,7 +25,7 @@ class ChatFormat:
         """The `chatRequest` for a conversation that has been fitted to this format."""
         request: Json = {"apiFormat": self.name}
         request |= {self.options[name]: value for name, value in conversation.options.items()}
-        request |= self.encode_conversation(conversation)  # replaces the options that need a shape of their own
+        request |= self.encode_conversation(conversation)  # This overwrites the options that need a special shape.
         if stream:
             request |= {"isStream": True, "streamOptions": {"isIncludeUsage": True}}
         return request | conversation.extension

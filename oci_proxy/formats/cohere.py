@@ -10,7 +10,7 @@ from oci_proxy.formats.base import SHARED_OPTIONS, ChatFormat
 from oci_proxy.formats.collector import Collector
 
 OPTIONS = SHARED_OPTIONS | {"stop": "stopSequences"}
-BLANK = " "  # every history entry needs a message
+BLANK = " "  # OCI refuses a history entry with an empty message.
 _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "array": "List"}
 
 
@@ -44,7 +44,8 @@ def _history(turns: list[Turn]) -> tuple[list[str], list[Json]]:
     groups = [(role, list(group)) for role, group in groupby(turns, lambda turn: turn.role)]
     for at, (role, group) in enumerate(groups):
         following = groups[at + 1][0] if at + 1 < len(groups) else None
-        if role == "system" and (at == 0 or following in (None, "tool")):  # the history has no room for it there
+        # The history cannot hold a system message in these places.
+        if role == "system" and (at == 0 or following in (None, "tool")):
             preamble += [turn.text for turn in group]
         elif role == "tool":
             history.append({"role": "TOOL", "toolResults": [_result(turn, calls) for turn in group]})
@@ -55,7 +56,7 @@ def _history(turns: list[Turn]) -> tuple[list[str], list[Json]]:
                     history[-1]["toolCalls"] = [call for _, call in made]
                     calls.update(made)
         elif role == "user" or role == "system":
-            if history and history[-1]["role"] == "TOOL":  # no message may follow results directly
+            if history and history[-1]["role"] == "TOOL":  # OCI refuses a message directly after tool results.
                 history.append({"role": "CHATBOT", "message": BLANK})
             history += [{"role": role.upper(), "message": turn.text or BLANK} for turn in group]
         else:
@@ -96,7 +97,10 @@ def _parameter(schema: Json) -> Json:
 
 
 def read_event(event: Json, out: Collector) -> None:
-    """An event with calls, history or a finish restates what came before it."""
+    """Read one event.
+
+    An event with calls, a history or a finish repeats the earlier text and calls, which must not be sent twice.
+    """
     final = "chatHistory" in event or bool(event.get("finishReason")) or ("finishReason" in event and "usage" in event)
     calls: Any = event.get("toolCalls")
     if not (final or calls) or not out.has_text:

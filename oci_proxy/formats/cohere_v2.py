@@ -46,7 +46,7 @@ def _message(turn: Turn) -> Json:
     message: Json = {"role": turn.role.upper()}
     content: list[Json] = []
     calls: list[Json] = []
-    planning = turn.role == "assistant" and bool(turn.calls)  # text beside calls is their plan
+    planning = turn.role == "assistant" and bool(turn.calls)  # This format calls the text beside tool calls their plan.
     for part in turn.parts:
         match part:
             case str():
@@ -91,5 +91,5 @@ def read_whole(response: Json, out: Collector) -> None:
     read_event(response, out, whole=True)
 
 
-# Its DOCUMENT part is a JSON object to cite from, not a file.
+# Documents are left out, because this format's DOCUMENT part is a JSON object to cite from and not a file.
 FORMAT = ChatFormat("COHEREV2", OPTIONS, ("image",), encode, read_event, read_whole, names_calls=False)

@@ -23,9 +23,9 @@ _FAILED = ("error", "user_cancel", "abort", "malformed_function_call")
 @dataclass(slots=True)
 class _Call:
     start: CallStart
-    received: list[str] = field(default_factory=list)  # its arguments so far, by which a restatement is known
+    received: list[str] = field(default_factory=list)  # The arguments so far are kept to detect a repeated call.
     announced: bool = False
-    flowing: bool = False  # its arguments are known to be an object, so they pass as they come
+    streaming: bool = False  # The arguments are known to be an object, so each piece is sent as it arrives.
 
     @property
     def arguments(self) -> Json | None:
@@ -34,13 +34,15 @@ class _Call:
 
 
 class Collector:
+    """Gathers the text, calls, finishes and usage of one reply, and appends them to `events` in a valid order."""
+
     def __init__(self, choices: int, new_id: Callable[[], str]) -> None:
         self.events: list[Event] = []
         self.piece_size = LONGEST_PIECE
         self.usage: Usage | None = None
         self.has_text = False
-        self.characters = 0  # for an estimate, should the usage never come
-        self.choice = 0  # the one that is being read
+        self.characters = 0  # This gives an estimate if OCI never reports the usage.
+        self.choice = 0  # This is the index of the choice that is being read.
         self.choices = choices
         self._new_id = new_id
         self._calls: dict[int, list[_Call]] = {}
@@ -79,7 +81,11 @@ class Collector:
             self.events += [kind(piece, self.choice) for piece in self._pieces(text)]
 
     def call(self, call_id: Any, name: Any, arguments: Any, *, whole: bool = False) -> None:
-        """A new id, or a name without one, opens a call; a known id resumes its call; the rest extends the latest."""
+        """Add a fragment of a tool call.
+
+        A new id, or a name with no id, opens a call. A known id resumes its call, and any other fragment extends the
+        latest call.
+        """
         calls = self._calls.setdefault(self.choice, [])
         call = next((call for call in calls if call.start.id == call_id), None) if call_id else None
         if arguments is not None and type(arguments) is not str:
@@ -88,15 +94,16 @@ class Collector:
             stated = jsonio.as_object(arguments or "")
             if stated is not None and (known := call.arguments) is not None:
                 if (name, stated) == (call.start.name, known):
-                    return  # a whole call, said again
-                whole = True  # another call under the same id
+                    return  # OCI repeated a call that is already complete.
+                whole = True  # This is a different call that reuses the id.
         if whole or (call is None and (call_id or name)):
             if not name or type(name) is not str:
                 raise bad_reply("holds a tool call with no name")
             usable_id = call_id and type(call_id) is str and call is None
             call = _Call(CallStart(len(calls), call_id if usable_id else self._new_id(), name, self.choice))
-            # Clients parse a call's arguments when the next call starts, so that waits until they are settled.
-            if not calls or calls[-1].flowing:
+            # Clients parse a call's arguments when the next call starts. So a new call is held back while the arguments
+            # of the one before may still need repair.
+            if not calls or calls[-1].streaming:
                 self._announce(call)
             calls.append(call)
         call = call or self._open_call.get(self.choice)
@@ -111,7 +118,7 @@ class Collector:
         if reason in _FAILED:
             raise generation_failed(reason, message)
         choice = self.choice
-        if not indexed and choice in self._reasons:  # OCI's finish events do not say which choice they end
+        if not indexed and choice in self._reasons:  # OCI's finish events do not say which choice they end.
             choice = next((other for other in range(self.choices) if other not in self._reasons), choice)
         self._reasons.setdefault(choice, reason)
 
@@ -120,7 +127,7 @@ class Collector:
             value = source.get(key) if type(source) is dict else None
             return value if type(value) is int and 0 < value < 2**40 else 0
 
-        if "prompt_tokens" in usage:  # after chunks in OpenAI's shape
+        if "prompt_tokens" in usage:  # A stream of chunks in OpenAI's shape ends with usage in that shape.
             usage = {"promptTokens": usage["prompt_tokens"], "completionTokens": usage.get("completion_tokens")}
         prompt, details = count(usage, "promptTokens"), usage.get("completionTokensDetails")
         self.usage = Usage(
@@ -141,7 +148,7 @@ class Collector:
             for call in calls:
                 if not call.announced:
                     self._announce(call)
-                if not call.flowing:
+                if not call.streaming:
                     self._send_arguments(call, _repaired("".join(call.received)))
         fallback = next(iter(self._reasons.values()), "stop")
         for choice in range(self.choices):
@@ -157,14 +164,14 @@ class Collector:
 
     def _announce(self, call: _Call) -> None:
         call.announced = True
-        self.events.append(replace(call.start))  # a copy, since later stages rename and renumber events in place
+        self.events.append(replace(call.start))  # Later stages rename and renumber events in place, so they get a copy.
 
     def _extend(self, call: _Call, text: str) -> None:
         call.received.append(text)
-        if not call.flowing:
+        if not call.streaming:
             if not call.announced or next(filter(None, map(str.lstrip, call.received)), '"').startswith('"'):
                 return
-            call.flowing, text = True, "".join(call.received)
+            call.streaming, text = True, "".join(call.received)
         self._send_arguments(call, text)
 
     def _send_arguments(self, call: _Call, text: str) -> None:
@@ -176,7 +183,7 @@ class Collector:
 
 
 def _repaired(arguments: str) -> str:
-    """Models send no arguments, or encode them twice. Any other broken JSON passes unchanged."""
+    """Repair arguments that are empty or encoded twice, as some models send them. Other broken JSON is kept."""
     if arguments.lstrip().startswith('"'):
         try:
             inner: str = orjson.loads(arguments)

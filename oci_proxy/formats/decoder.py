@@ -1,4 +1,4 @@
-"""Bytes of an OCI chat reply in, events out. A whole reply and a stream give the same events."""
+"""Decodes the bytes of an OCI chat reply into events. A whole reply and a stream give the same events."""
 
 import codecs
 from collections.abc import Callable
@@ -25,8 +25,9 @@ WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError
 
 
 class ReplyDecoder:
-    """Call `feed` until the body ends or `done` is true, then `end`, which raises if the reply failed.
+    """Decodes one reply.
 
+    Call `feed` until the body ends or `done` is true, and then `end`, which raises if the reply failed.
     A failure waits for `end`, so that the events before it are delivered however the bytes were split.
     """
 
@@ -41,7 +42,7 @@ class ReplyDecoder:
         self._whole: bytearray | None = None
         self._streaming = False
         self._saw_json = False
-        self._needs_finish = True  # the looser shapes have no finish event
+        self._needs_finish = True  # Plain text, wrapped and OpenAI-shaped streams may have no finish event.
         self._failure: UpstreamError | None = None
 
     @property
@@ -60,7 +61,7 @@ class ReplyDecoder:
     def feed(self, data: bytes) -> list[Event]:
         try:
             if not self._streaming and self._whole is None:
-                # The content type is not always true to the body, so the first byte decides.
+                # The content type does not always match the body, so the first byte decides.
                 data = data.lstrip(_LEADING)
                 self._whole = bytearray() if data[:1] == b"{" else None
                 self._streaming = bool(data) and self._whole is None
@@ -95,7 +96,7 @@ class ReplyDecoder:
         return events
 
     def _follow_format(self, reply: Json) -> None:
-        """Read in another format than its own, a reply would pass for an empty one."""
+        """Switch to the format that the reply names. If it were read in another format, it would seem empty."""
         self._format = next((one for one in CHAT_FORMATS.values() if one.name == reply.get("apiFormat")), self._format)
 
     def _read_whole(self, body: bytearray) -> None:

@@ -12,14 +12,14 @@ INPUTS_A_CALL = 96
 TOKENS_A_CALL = 128_000
 
 
-def batches(embedding: Embedding, longest_input: int | None) -> list[Embedding]:
-    """Runs of inputs, in order, that each fit one call. An image goes alone."""
+def batches(embedding: Embedding, max_input_tokens: int | None) -> list[Embedding]:
+    """Split the inputs, in order, into batches that each fit one call. An image gets a call to itself."""
     runs: list[list[str | Media]] = []
     room = 0
     for item in embedding.inputs:
         tokens = TOKENS_A_CALL
         if isinstance(item, str):
-            tokens = min(estimate.text_tokens(item, estimate.CAUTIOUS_CHARACTERS_A_TOKEN), longest_input or tokens)
+            tokens = min(estimate.text_tokens(item, estimate.CAUTIOUS_CHARACTERS_A_TOKEN), max_input_tokens or tokens)
         if tokens > room or len(runs[-1]) == INPUTS_A_CALL:
             runs.append([])
             room = TOKENS_A_CALL

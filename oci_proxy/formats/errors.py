@@ -35,13 +35,13 @@ _OVERFLOW = (
     r"maximum context length|context_length_exceeded|maximum prompt length|input token count"
     r"|prompt is too long|exceeds? the (?:model's )?(?:maximum )?context"
 )
-_VAGUE_OVERFLOW = r"too many tokens(?!: max tokens)"  # Cohere begins its refusal of an output limit so, too
+_VAGUE_OVERFLOW = r"too many tokens(?!: max tokens)"  # Cohere also uses these words to refuse an output limit.
 _NOT_FOUND_HINT = " Check that the upstream's region has the model, and its compartment and IAM policy."
 _FORMAT_HINT = " Set `api_format` (generic, cohere or cohere_v2) in the proxy's definition of this model."
 
 
 def scrub(text: str) -> str:
-    """Remove what identifies the tenancy or could open it."""
+    """Remove credentials, and anything that identifies the tenancy."""
     text = text[: 2 * LONGEST_MESSAGE]
     for pattern, replacement in _SENSITIVE:
         text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
@@ -52,7 +52,8 @@ def read_error(status: int, body: bytes, headers: Mapping[str, str], now: float)
     document = jsonio.as_object(body.decode(errors="replace"))
     if document is None:
         text = body.decode(errors="replace").strip()
-        document = {} if text.startswith(("<", "{")) else {"message": text}  # a gateway's page says nothing useful
+        # An HTML error page or broken JSON holds nothing useful for the client.
+        document = {} if text.startswith(("<", "{")) else {"message": text}
     error = _classify(status, document)
     error.oci_request_id = headers.get("opc-request-id")
     error.retry_after = _seconds(headers.get("retry-after"), now)
@@ -60,7 +61,7 @@ def read_error(status: int, body: bytes, headers: Mapping[str, str], now: float)
 
 
 def raise_if_error(event: Json) -> None:
-    """For a failure that arrives inside a 200."""
+    """Raise the error in an event or a body that arrived with status 200, if there is one."""
     if event.get("error") or ("code" in event and type(event.get("message")) is str):
         inner = event["error"] if type(event.get("error")) is dict else {}
         code = str(event.get("code") or inner.get("code"))
@@ -85,7 +86,7 @@ def _classify(status: int, document: Json) -> UpstreamError:
         error = UpstreamError(429, message, Fault.DISABLED, code="insufficient_quota")
         error.headers["x-should-retry"] = "false"
     elif status == 429:
-        # Some agents take any mention of too many tokens for a full context.
+        # The prefix names the cause, because some agents take any "too many tokens" for a full context.
         error = UpstreamError(
             429, f"OCI's rate limit was reached: {message}", Fault.THROTTLED, code="rate_limit_exceeded"
         )
@@ -110,7 +111,10 @@ def _classify(status: int, document: Json) -> UpstreamError:
 
 
 def _says_overflow(status: int, message: str) -> bool:
-    """One that comes inside a 200 has no status of its own, so plain words count whatever the status."""
+    """Whether the message says that the context overflowed.
+
+    An error inside a 200 has no status of its own, so unambiguous phrases count with any status.
+    """
     phrases = f"{_OVERFLOW}|{_VAGUE_OVERFLOW}" if status in (400, 413, 422) else _OVERFLOW
     return bool(re.search(phrases, message, re.IGNORECASE))
 
@@ -125,7 +129,7 @@ def _unwrap(document: Json) -> tuple[str, list[str], str | None]:
         if type(inner.get("param")) is str:
             param = inner["param"]
         inner = inner.get("error") if type(inner.get("error")) is dict else inner.get("message") or inner.get("error")
-        if type(inner) is str:  # often the vendor's own JSON, and Google's comes in an array
+        if type(inner) is str:  # The message is often the vendor's own JSON, which Google wraps in an array.
             wrapped = jsonio.as_object(inner.strip().removeprefix("[").removesuffix("]"))
             inner = wrapped if wrapped and (wrapped.get("error") or wrapped.get("message")) else inner
     return inner if type(inner) is str else "", codes, param

@@ -47,7 +47,8 @@ def _shaped_options(options: Json) -> Json:
         if name in options
     }
     if "logprobs" in options:
-        shaped["logProbs"] = max(1, options["logprobs"])  # a count, in which 0 may mean none at all
+        # This is a count of alternatives, and 0 might turn the scores off.
+        shaped["logProbs"] = max(1, options["logprobs"])
     if "prediction" in options:
         shaped["prediction"] = {"type": "CONTENT", "content": [{"type": "TEXT", "text": options["prediction"]}]}
     if search := options.get("web_search_options"):
@@ -98,7 +99,8 @@ def read_event(event: Json, out: Collector, *, whole: bool = False) -> None:
             out.text(message["reasoningContent"], Reasoning)
         for part in message.get("content") or ():
             out.text(part.get("text"))
-        if len(message) > 2 or "content" not in message or "role" not in message:  # more than the usual text delta
+        # Most events hold only a role and text, and skip this.
+        if len(message) > 2 or "content" not in message or "role" not in message:
             _read_rest(message, out, whole)
     if logprobs := event.get("logprobs"):
         _read_logprobs(logprobs, out)
@@ -135,7 +137,7 @@ def _read_logprobs(logprobs: Json, out: Collector) -> None:
         TokenScore(str(token), float(score or 0), _ranked(tops[at] if at < len(tops) else None))
         for at, (token, score) in enumerate(zip(tokens, scores, strict=False))
     ]
-    # Each carries up to twenty alternatives, so a few at a time keep a stream's lines short.
+    # Each token carries up to twenty alternatives, so small batches keep a stream's lines short.
     out.events += [Logprobs(scored[at : at + 32], out.choice) for at in range(0, len(scored), 32)]
 
 

@@ -23,7 +23,10 @@ def encode(screening: Screening) -> Json:
 
 
 def decode(reply: Json, screening: Screening) -> Verdict:
-    """A verdict that was asked for and is missing fails the reply: it must not pass for a clean one."""
+    """Read the verdict.
+
+    A check that is missing from the reply is an error, so that unchecked content never passes as clean.
+    """
     results, verdict = reply["results"], Verdict()
     if screening.harm:
         categories = results["contentModeration"]["categories"]

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field
 
-from oci_proxy.emulator.errors import Refusal
+from oci_proxy.emulator.errors import ApiError
 from oci_proxy.emulator.examples import example
 from tests.emulator.bare import COMMAND, GEMINI, ITEM, LLAMA, TOOLS, Outcome, generic, said
 
@@ -188,5 +188,5 @@ def test_examples_fit_their_schema(schema):
     ],
 )
 def test_an_impossible_schema_is_refused(schema):
-    with pytest.raises(Refusal, match="no value fits"):
+    with pytest.raises(ApiError, match="no value fits"):
         example(schema)

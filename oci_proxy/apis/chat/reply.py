@@ -28,6 +28,8 @@ _TEXT_SUFFIX = b'},"logprobs":null,"finish_reason":null}]}'
 
 
 class ChatWriter(ChunkStream):
+    """Writes one reply of the Chat Completions API."""
+
     def __init__(self, body: Json, request_id: str, created: int) -> None:
         super().__init__(body, f"chatcmpl-{request_id}", "chat.completion.chunk", created)
         self._alternatives = wanted_logprobs(body)

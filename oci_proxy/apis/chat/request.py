@@ -64,7 +64,7 @@ def decode(body: Json) -> Generation:
         options["logprobs"] = alternatives
     tools, choice = _read_tools(body)
     if tools and uses_old_functions(body):
-        options["parallel_tool_calls"] = False  # that reply has room for one call
+        options["parallel_tool_calls"] = False  # A `function_call` reply holds only one call.
     conversation = Conversation(
         _read_turns(filled(body, "messages", list)),
         tools,
@@ -88,7 +88,7 @@ def uses_old_functions(body: Json) -> bool:
 
 def _read_turns(messages: list[Any]) -> list[Turn]:
     turns = []
-    old_call_id = None  # `function_call` has no ids, so its result answers the latest one
+    old_call_id = None  # A `function_call` has no id, so a result answers the latest call.
     for index, message in enumerate(messages):
         if plain := _plain_turn(message):
             turns.append(plain)
@@ -123,7 +123,7 @@ def _read_turns(messages: list[Any]) -> list[Turn]:
 
 
 def _plain_turn(message: Any) -> Turn | None:
-    """Most of a long history is bare text, which needs none of the checks that name a field."""
+    """A fast path for a message of bare text, which most of a long history is. It returns None for any other."""
     if type(message) is not dict or type(text := message.get("content")) is not str or not text:
         return None
     role = message.get("role")

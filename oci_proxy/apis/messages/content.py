@@ -8,10 +8,10 @@ from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json, Media, MediaKind, Part, Role, Thought, ToolCall, Turn
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
-# What Anthropic's own servers did. So are the kinds that end in "_tool_result".
+# These blocks record the work of Anthropic's server tools, as do the kinds that end in "_tool_result".
 _SERVER_RECORDS = ("server_tool_use", "mcp_tool_use", "mcp_tool_listing", "fallback")
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
-# Claude Code's note to Anthropic. It differs between requests, so it would defeat OCI's prompt cache.
+# Claude Code puts this line in its system prompt. It differs between requests, so it would defeat OCI's prompt cache.
 _BILLING_MARKER = "x-anthropic-billing-header:"
 
 
@@ -42,7 +42,7 @@ def read_turns(messages: list[Any], adjusted: dict[str, str]) -> list[Turn]:
                 adjusted[f"messages.{kind}"] = "skipped"
             elif kind not in _TOOL_CHANGES:
                 parts += _read_block(block, path)
-        turns += results  # they must follow their calls directly, so whatever else the user says comes after
+        turns += results  # Results must follow their calls directly, so the rest of the message comes after.
         if role == "assistant" and turns and turns[-1].role == role:
             turns[-1].parts += parts
         elif parts or not (results or role == "system"):
@@ -76,7 +76,7 @@ def _read_parts(holder: Json, key: str, at: str) -> list[Part]:
 def _read_result(block: Json, at: str) -> Turn:
     parts = _read_parts(block, "content", at)
     if optional(block, "is_error", bool, at):
-        parts.insert(0, "The tool failed.")  # OCI has no flag for it
+        parts.insert(0, "The tool failed.")  # OCI has no error flag for a result.
     return Turn("tool", parts, call_id=filled(block, "tool_use_id", str, at))
 
 

@@ -11,7 +11,7 @@ from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Answer, Block, Usage
 from oci_proxy.core.sse import ClientEvent
 
-SIGNATURE = "oci-proxy"  # clients drop a thinking block that has none; nothing checks it when it comes back
+SIGNATURE = "oci-proxy"  # Clients drop a thinking block that has no signature. The proxy never checks it.
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
 _DELTA = b'{"type":"content_block_delta","index":%d,"delta":{%b:%b}}'
 _DELTA_FIELDS = {
@@ -23,6 +23,8 @@ _DELTA_FIELDS = {
 
 
 class MessagesWriter(BlockStream):
+    """Writes one reply of Anthropic's Messages API."""
+
     def __init__(self, body: Json, request_id: str) -> None:
         super().__init__()
         self._head = {"id": f"msg_{request_id}", "type": "message", "role": "assistant", "model": body["model"]}
@@ -103,7 +105,7 @@ def _usage(usage: Usage | None) -> Json:
     usage = usage or Usage()
     cached = min(usage.cached, usage.input)
     return {
-        "input_tokens": usage.input - cached,  # Anthropic counts the two apart
+        "input_tokens": usage.input - cached,  # Anthropic leaves cached tokens out of this count.
         "cache_read_input_tokens": cached,
         "cache_creation_input_tokens": 0,
         "output_tokens": usage.output,

@@ -21,7 +21,8 @@ def decode(body: Json) -> Generation:
             "'thread' is not supported: send the whole conversation in 'messages'.",
             code="unsupported_parameter",
             param="thread",
-            details={"error_code": "thread_unsupported_request"},  # at which the SDK does just that
+            # This code makes Anthropic's SDK resend the whole conversation.
+            details={"error_code": "thread_unsupported_request"},
         )
     if body.get("container"):
         raise unsupported("container", "OCI's chat models run no code")

@@ -9,9 +9,10 @@ from oci_proxy.core.conversation import Json, Media, Part, Role, Thought, ToolCa
 
 TOOL_LISTS = ("additional_tools", "tool_search_output")
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-# What another provider's hosted tools did. What they found is in the message that follows them.
+# These items record the work of another provider's hosted tools. They can be skipped, because the message that follows
+# them holds what they found.
 _HOSTED_RECORDS = ("web_search_call", "file_search_call", "tool_search_call", "mcp_list_tools")
-_LARGEST_PAGE = 100
+_MAX_PAGE_SIZE = 100
 
 
 def input_items(body: Json) -> list[Json]:
@@ -104,7 +105,7 @@ def _read_part(part: Json, at: str) -> Part:
 
 
 def with_ids(items: list[Json], response_id: str) -> list[Json]:
-    """Each item under an id of its own, which a reference or a page's `after` can name."""
+    """The items, each with a unique id that a reference or a page's `after` can name."""
     named: dict[str, Json] = {}
     for index, item in enumerate(items):
         item_id = item.get("id")
@@ -117,8 +118,8 @@ def with_ids(items: list[Json], response_id: str) -> list[Json]:
 def item_page(items: list[Json], response_id: str, query: Mapping[str, str]) -> Json:
     """One page of a response's input items, each in full form."""
     limit = query.get("limit", "20")
-    if not (limit.isascii() and limit.isdigit() and len(limit) < 4 and 1 <= int(limit) <= _LARGEST_PAGE):
-        raise invalid("limit", f"must be an integer from 1 to {_LARGEST_PAGE}")
+    if not (limit.isascii() and limit.isdigit() and len(limit) < 4 and 1 <= int(limit) <= _MAX_PAGE_SIZE):
+        raise invalid("limit", f"must be an integer from 1 to {_MAX_PAGE_SIZE}")
     listed = with_ids(items, f"{response_id}_listed")
     if one_of(dict(query), "order", ("asc", "desc")) != "asc":
         listed.reverse()

@@ -21,11 +21,12 @@ _ID_PREFIXES = {"text": "msg", "refusal": "msg", "reasoning": "rs", "call": "fc"
 _TEXT_EVENTS = {
     "text": ("output_text", "text"),
     "refusal": ("refusal", "refusal"),
-    "reasoning": ("reasoning_summary_text", "text"),  # the one family of reasoning events that every client reads
+    "reasoning": ("reasoning_summary_text", "text"),  # These are the only reasoning events that every client reads.
     "call": ("function_call_arguments", "arguments"),
     "custom": ("custom_tool_call_input", "input"),
 }
-# For those whose text is in a part: the name of its events, the item's list of parts, and the index into that.
+# For each kind whose text is in a part: the name of its events, the field that lists the parts, and the field that
+# indexes that list.
 _PARTS = {
     "text": ("content_part", "content", "content_index"),
     "refusal": ("content_part", "content", "content_index"),
@@ -34,6 +35,8 @@ _PARTS = {
 
 
 class ResponsesWriter(BlockStream):
+    """Writes one reply of the Responses API."""
+
     def __init__(self, request: Decoded, unique: str, clock: Callable[[], float] = time.time) -> None:
         super().__init__()
         self._request, self._unique, self._clock = request, unique, clock
@@ -62,7 +65,8 @@ class ResponsesWriter(BlockStream):
         return [self._event("response.created", response=self._snapshot("in_progress", [])), *self.keep_alive()]
 
     def keep_alive(self) -> list[ClientEvent]:
-        # Codex's idle timer ignores comments. An SDK may take this for its state, so it holds the output so far.
+        # Codex's idle timer ignores SSE comments, so this is a real event. An SDK may replace its snapshot of the
+        # response with it, so it holds the output so far.
         snapshot = self._snapshot("in_progress", self._so_far("in_progress"))
         return [self._event("response.in_progress", response=snapshot)]
 
@@ -72,7 +76,7 @@ class ResponsesWriter(BlockStream):
     def fail(self, error: ProxyError) -> list[ClientEvent]:
         written = [] if self._sequence else self.start()
         described = error_body(error)["error"]
-        # SDKs raise at the first event, which some read flat and some nested. Codex reads the second.
+        # SDKs raise at the `error` event, whose fields some read flat and some nested. Codex reads `response.failed`.
         written.append(self._event("error", code=error.code, message=error.message, param=error.param, error=described))
         overflow = error.code == "context_length_exceeded"
         code = error.code if overflow else _FAILURE_CODES.get(error.status, "server_error")
@@ -95,7 +99,7 @@ class ResponsesWriter(BlockStream):
 
     def extend_block(self, block: Block, text: str) -> list[ClientEvent]:
         if block.kind == "call" and self._kind(block) == "custom":
-            return []  # its input can be unwrapped only once it is whole
+            return []  # A custom tool's input can be unwrapped only once it is whole.
         return [self._delta(text)]
 
     def close_block(self, block: Block) -> list[ClientEvent]:
@@ -175,7 +179,8 @@ class ResponsesWriter(BlockStream):
     def _text_part(self, block: Block, text: str, status: str) -> Json:
         part: Json = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
         self._first_text = self._first_text or block
-        if block is self._first_text and status != "in_progress":  # OCI ties neither to a place in the reply
+        # OCI does not say which block citations and log probabilities belong to, so the first text block gets them.
+        if block is self._first_text and status != "in_progress":
             part["annotations"] = [{"type": "url_citation", **citation_body(cited)} for cited in self.choice.citations]
             alternatives = self._request.echo["top_logprobs"]
             part["logprobs"] = [logprob_body(score, alternatives) for score in self.choice.logprobs]

@@ -32,10 +32,12 @@ _ECHOED_OPTIONS = {
 
 @dataclass(slots=True)
 class Decoded:
+    """A decoded Responses request, with what its writer and the response store need."""
+
     generation: Generation
     toolbox: Toolbox
-    items: list[Json]  # the request's own input, with each reference replaced by its item
-    echo: Json  # the request's settings, which every response repeats
+    items: list[Json]  # This is the request's own input, with each reference replaced by its item.
+    echo: Json  # Every response repeats these settings of the request.
 
 
 def decode(
@@ -100,7 +102,10 @@ def _read_options(body: Json, text: Json) -> Json:
 
 
 def _echo(body: Json, conversation: Conversation) -> Json:
-    """Tools are repeated as the model is offered them. Open Responses wants every one of these keys."""
+    """The request's settings as a response repeats them.
+
+    Open Responses requires every one of these keys. Tools appear as they are offered to the model.
+    """
     options, choice = conversation.options, conversation.tool_choice
     metadata = optional(body, "metadata", dict) or {}
     if any(type(value) is not str for value in metadata.values()):

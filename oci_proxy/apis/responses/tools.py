@@ -1,4 +1,4 @@
-"""Responses has more kinds of tool than OCI, which knows only functions."""
+"""Maps the kinds of tool that Responses has onto functions, the only kind that OCI knows."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +12,8 @@ _MODES = ("auto", "none", "required")
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
-    """What the client calls a tool."""
+class ClientTool:
+    """A tool's name, namespace and kind, as the client defined it."""
 
     name: str
     namespace: str | None = None
@@ -26,11 +26,11 @@ class Toolbox:
     def __init__(self, adjusted: dict[str, str]) -> None:
         self._adjusted = adjusted
         self._tools: dict[str, Tool] = {}
-        self._origins: dict[str, Origin] = {}
+        self._origins: dict[str, ClientTool] = {}
         self._flat_names: dict[tuple[str | None, str], str] = {}
 
     def add(self, tools: list[Any] | None, path: str) -> None:
-        """A later list may define a tool anew, but no list may hold one twice."""
+        """Add a list of tools. It may redefine a tool of an earlier list, but may not hold one name twice."""
         seen: set[str] = set()
         for tool, at in objects(tools, path):
             if tool.get("type") != "namespace":
@@ -39,15 +39,15 @@ class Toolbox:
             namespace, purpose = filled(tool, "name", str, at), optional(tool, "description", str, at)
             for member, place in objects(required(tool, "tools", list, at), f"{at}.tools"):
                 added = self._add(member, place, seen, namespace)
-                if added and purpose:  # once is enough: some run to pages
+                if added and purpose:  # A namespace's description can be pages long, so only its first tool carries it.
                     added.description, purpose = f"{purpose}\n\n{added.description}".rstrip(), None
 
     def flat_name(self, source: Json, at: str) -> str:
         """The model's name for the tool that a call or a choice names."""
         return self._flatten(optional(source, "namespace", str, at) or None, filled(source, "name", str, at))
 
-    def origin(self, flat_name: str) -> Origin:
-        return self._origins.get(flat_name) or Origin(flat_name)
+    def origin(self, flat_name: str) -> ClientTool:
+        return self._origins.get(flat_name) or ClientTool(flat_name)
 
     def offer(self, body: Json) -> tuple[list[Tool], ToolChoice]:
         tools, wanted, at = list(self._tools.values()), body.get("tool_choice"), "tool_choice"
@@ -55,9 +55,11 @@ class Toolbox:
             choice = tool_choice_of(one_of(body, at, _MODES))
         elif wanted.get("type") == "allowed_tools":
             allowed = list(objects(required(wanted, "tools", list, at), f"{at}.tools"))
-            spaces = {filled(tool, "name", str, place) for tool, place in allowed if tool.get("type") == "namespace"}
+            namespaces = {
+                filled(tool, "name", str, place) for tool, place in allowed if tool.get("type") == "namespace"
+            }
             names = {self.flat_name(tool, place) for tool, place in allowed if "name" in tool}
-            tools = [tool for tool in tools if tool.name in names or self.origin(tool.name).namespace in spaces]
+            tools = [tool for tool in tools if tool.name in names or self.origin(tool.name).namespace in namespaces]
             choice = tool_choice_of(one_of(wanted, "mode", _MODES, at))
         elif required(wanted, "type", str, at) in ("function", "custom"):
             choice = ToolChoice("required", self.flat_name(wanted, at))
@@ -72,7 +74,7 @@ class Toolbox:
             while flat in self._origins:
                 flat += f"_{len(self._origins)}"
             self._flat_names[namespace, name] = flat
-            self._origins[flat] = Origin(name, namespace)
+            self._origins[flat] = ClientTool(name, namespace)
         return self._flat_names[namespace, name]
 
     def _add(self, source: Json, at: str, seen: set[str], namespace: str | None = None) -> Tool | None:
@@ -81,7 +83,7 @@ class Toolbox:
             self._adjusted[f"tools.{kind}"] = "skipped"
             return None
         tool = read_function(source, at) if kind == "function" else _wrap_custom(source, at)
-        origin = Origin(tool.name, namespace, kind == "custom")
+        origin = ClientTool(tool.name, namespace, kind == "custom")
         tool.name = self._flatten(namespace, tool.name)
         if tool.name in seen:
             raise invalid(f"{at}.name", "is the name of an earlier tool")

@@ -9,7 +9,7 @@ export const key = {
 };
 
 export async function call(path, options = {}) {
-  // A header's characters are bytes, and a key may be any text.
+  // A key may be any text, but a header holds only bytes, so the key is sent as UTF-8.
   const bytes = String.fromCharCode(...new TextEncoder().encode(key.get()));
   const headers = { "X-Title": "console", ...(key.get() && { Authorization: `Bearer ${bytes}` }) };
   let response;

@@ -13,9 +13,9 @@ const PAGES = { overview, usage, errors, models, playground };
 const RETRY_SECONDS = 3;
 const STORED_THEME = "oci-proxy theme";
 
-let about; // the version, the API's prefix and the key's name; unset until signed in
+let about; // After sign-in, this holds the version, the API's prefix and the key's name.
 let timer;
-let latest = 0; // so that a slow answer cannot overwrite a newer one
+let latest = 0; // Loads are numbered, so that a slow answer cannot overwrite a newer one.
 
 function currentPage() {
   const name = location.hash.slice(1);

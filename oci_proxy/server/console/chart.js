@@ -62,7 +62,7 @@ export function chart(parent, label) {
 export const swatch = ({ name, color }) => h("span.swatch", h(`i.${color}`), h("span", { title: name }, name));
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-/** A round top for the scale, whose half is round too. */
+/** Rounds the axis maximum up, so that both it and the midpoint are round numbers. */
 function roundUp(value, whole) {
   const unit = 10 ** Math.floor(Math.log10(value || 1));
   const tops = [1, 2, 3, 4, 5, 6, 8, 10].map((times) => times * unit);

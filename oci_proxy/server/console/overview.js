@@ -8,8 +8,8 @@ import { FAULTS, requestTable } from "./requests.js";
 export const every = 2;
 
 const HEALTH = { healthy: ["good", "Healthy"], degraded: ["warn", "Degraded"], down: ["bad", "Down"], idle: ["muted", "Idle"] };
-const drawTraffic = chart($("#traffic-chart"), "Requests in each five seconds");
-const drawLatency = chart($("#latency-chart"), "Latency in each five seconds");
+const drawTraffic = chart($("#traffic-chart"), "Requests per five seconds");
+const drawLatency = chart($("#latency-chart"), "Latency per five-second interval");
 
 export async function load() {
   const live = await get("console/api/overview");
@@ -53,7 +53,7 @@ function drawCharts(steps) {
     ...shared,
     lines: true,
     format: seconds,
-    nothing: "Nothing to time yet",
+    nothing: "No latency data yet",
     series: [
       series("Duration p95", "c2", (step) => step.duration_p95),
       series("Median", "c1", (step) => step.duration_p50),

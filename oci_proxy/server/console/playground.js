@@ -15,8 +15,8 @@ const fields = $("#chat").elements;
 const transcript = $("#transcript");
 
 let messages = [];
-let unanswered = []; // tool calls, whose results the next messages are
-let running; // the AbortController of the reply under way
+let unanswered = []; // The user's next messages are the results of these tool calls.
+let running; // This is the AbortController of the reply in progress.
 let preferred;
 
 export const preferModel = (id) => (preferred = id);
@@ -104,7 +104,7 @@ async function reply(options, history) {
       });
     }
   } catch (error) {
-    calls = []; // they may be half written
+    calls = []; // The calls may be incomplete.
     timing.ending = signal.aborted ? "stopped" : "failed";
     if (!signal.aborted) follow(() => footer.before(h("p.notice", { role: "alert" }, error.message)));
   }
@@ -139,7 +139,7 @@ function describe({ started, first, usage, ending }) {
     rate && `${Math.round(rate)} tokens/s`,
     ending !== "stop" && ending,
   ];
-  return parts.filter(Boolean).map((part) => part.replaceAll(" ", "\u00a0")).join(" · "); // lines break between parts
+  return parts.filter(Boolean).map((part) => part.replaceAll(" ", "\u00a0")).join(" · "); // Lines break only between parts.
 }
 
 function showSent({ upstream, model, adjusted, sent }, id) {
@@ -154,7 +154,7 @@ function showSent({ upstream, model, adjusted, sent }, id) {
   fill($("#sent"), facts(summary), bodies);
 }
 
-/** Adds only white space, where parsing and printing again would respell numbers. */
+/** Indents JSON by adding white space alone, because parsing and printing it could change its numbers. */
 function indented(json) {
   let depth = 0;
   const newLine = (change) => `\n${"  ".repeat((depth += change))}`;

@@ -12,7 +12,7 @@ export const FAULTS = {
   missing: "this upstream lacks the model, or may not use it",
   credentials: "the proxy's credentials failed",
   server: "OCI failed",
-  network: "the connection was refused, cut or silent",
+  network: "the connection was refused, was reset or timed out",
 };
 const CLIENT_LEFT = 499;
 
@@ -28,7 +28,7 @@ export async function load() {
 
 function status(request) {
   const tone = request.status < 400 ? "good" : request.status === CLIENT_LEFT ? "muted" : request.status < 500 ? "warn" : "bad";
-  return h(`span.state.${tone}`, request.status === CLIENT_LEFT ? "Left" : request.status);
+  return h(`span.state.${tone}`, request.status === CLIENT_LEFT ? "Cancelled" : request.status);
 }
 
 function tokens({ input_tokens, output_tokens }) {
@@ -76,7 +76,7 @@ function open(request) {
     facts([
       ["Status", status(request)],
       ["Error", request.code],
-      ["Why", request.fault && FAULTS[request.fault]],
+      ["Reason", request.fault && FAULTS[request.fault]],
       ["Cause", request.cause],
       ["OCI's code", request.oci_code],
       ["Ended", new Date(request.time * 1000).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" })],
@@ -90,7 +90,7 @@ function open(request) {
     withheld && h("p.muted.small", "OCI's own words can quote the prompt, so they are kept only with ", h("code", "log_responses"), "."),
     request.attempts.length > 0 && [h("h3", "Calls to OCI"), request.attempts.map((one) => attemptRow(one, request))],
   );
-  $("#request").onclose = () => focusOn($("main > section:not([hidden])"), request.id); // its row may have been redrawn
+  $("#request").onclose = () => focusOn($("main > section:not([hidden])"), request.id); // Its row may have been redrawn.
   $("#request").showModal();
 }
 
@@ -107,5 +107,5 @@ function attemptRow(attempt, request) {
 }
 
 $("#request").onclick = (event) => {
-  if (event.target === $("#request")) $("#request").close(); // its backdrop
+  if (event.target === $("#request")) $("#request").close(); // The click was on the backdrop.
 };

@@ -6,7 +6,7 @@ import { $, count, figure, fill, h, money, percent, plural, table } from "./dom.
 
 export const every = 15;
 
-const COLORS = 5; // the names after these share one
+const COLORS = 5; // Any further names share one colour.
 const MEASURES = {
   tokens: { of: (counts) => counts.input_tokens + counts.output_tokens, format: count, whole: true },
   requests: { of: (counts) => counts.requests, format: count, whole: true },
