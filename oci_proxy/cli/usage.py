@@ -23,7 +23,7 @@ from oci_proxy.cli.options import config_errors, config_option
 from oci_proxy.settings import load_settings
 from oci_proxy.state import ledger
 from oci_proxy.state.location import make_store, state_file
-from oci_proxy.state.store import StoreError, Transaction, is_current
+from oci_proxy.state.store import StoreError, Transaction, is_current, run_work
 
 DEFAULT_DAYS = 30
 TIMEOUT = 5
@@ -121,11 +121,12 @@ def _read(location: str | None, start: float, end: float, by_hour: bool) -> list
             if path and not path.exists():
                 click.echo(f"There is no state file at {path} yet. The `state` setting names it.", err=True)
                 return []
-            return store.transact(report, ())
-        except (StoreError, OSError, ValueError) as error:
+            return store.transact(lambda tx: run_work(report, tx), ())
+        except (StoreError, OSError) as error:
+            cause = error.cause if isinstance(error, StoreError) else error
             barred = path and not os.access(path.parent, os.W_OK)
             advice = " SQLite needs to write in its folder, so run this as the server's user." if barred else ""
-            raise click.ClickException(f"{store.place}: cannot be read: {error}.{advice}") from None
+            raise click.ClickException(f"{store.place}: cannot be read: {cause}.{advice}") from None
 
 
 def _chosen(name: str, patterns: tuple[str, ...]) -> bool:

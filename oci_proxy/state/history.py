@@ -1,4 +1,4 @@
-"""Writes exchanges as rotating JSON Lines, in a thread. Workers take turns through a lock file."""
+"""Writes requests and replies as rotating JSON Lines, in a thread. Workers take turns through a lock file."""
 
 import asyncio
 import fcntl
@@ -13,7 +13,7 @@ import orjson
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.settings.sections import MIB, History
-from oci_proxy.state.lane import Health
+from oci_proxy.state.executor import Health
 
 MAX_WAITING_BYTES = 64 * MIB
 RECORD_OVERHEAD = 2048  # the memory that a waiting record takes beside its line
@@ -21,11 +21,14 @@ CLOSE_TIMEOUT = 10
 
 
 class HistoryWriter:
-    def __init__(self, settings: History) -> None:
+    """Queues records for the history files, without ever holding up a request."""
+
+    def __init__(self, settings: History, max_waiting_bytes: int = MAX_WAITING_BYTES) -> None:
         self.settings = settings
         self.health = Health("history")
+        self._max_waiting_bytes = max_waiting_bytes
         self._thread = ThreadPoolExecutor(1, "state-history")
-        # Each is changed by one thread only.
+        # Each counter is changed by one thread only, so they need no lock.
         self._bytes_taken = 0
         self._bytes_done = 0
 
@@ -39,7 +42,7 @@ class HistoryWriter:
         if settings.folder is None:
             return
         try:
-            if self._bytes_taken - self._bytes_done > MAX_WAITING_BYTES:
+            if self._bytes_taken - self._bytes_done > self._max_waiting_bytes:
                 raise RuntimeError("the disk is not keeping up")
             line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
             self._thread.submit(self._store, settings.folder, key if settings.split_by == "key" else model, line)

@@ -12,7 +12,7 @@ import orjson
 from oci_proxy.core.events import Usage
 from oci_proxy.settings.models import ModelDefinition
 from oci_proxy.settings.sections import Price
-from oci_proxy.state.store import Transaction
+from oci_proxy.state.store import MAX_TIME, Transaction
 
 HOUR = 3600
 PREFIX = "usage/"
@@ -44,6 +44,8 @@ class Entry:
 
 
 class UsageRow(TypedDict):
+    """The totals of one key and model in a report."""
+
     hour: NotRequired[int]  # its start, in Unix time
     key: str
     model: str
@@ -57,7 +59,9 @@ class UsageRow(TypedDict):
     cost: float
 
 
-class Tariff:
+class PriceTable:
+    """Finds a model's price, and turns a request's usage into the ledger's counts."""
+
     def __init__(self, prices: dict[str, Price], models: Sequence[ModelDefinition] = ()) -> None:
         self._prices = prices
         # Another name for a model must not make it free. An endpoint's `model_id` says nothing of its price.
@@ -66,9 +70,10 @@ class Tariff:
 
     def count(self, entry: Entry) -> Counts:
         usage = entry.usage
-        sent, made, cached, reasoning = (
-            min(max(tokens, 0), MAX_TOKENS) for tokens in (usage.input, usage.output, usage.cached, usage.reasoning)
-        )
+        tokens: Sequence[int] = (usage.input, usage.output, usage.cached, usage.reasoning)
+        if min(tokens) < 0 or max(tokens) > MAX_TOKENS:
+            tokens = [min(max(count, 0), MAX_TOKENS) for count in tokens]
+        sent, made, cached, reasoning = tokens
         cost = 0.0
         if price := self.price(entry.model):
             cheap = 0 if price.cached is None else min(cached, sent)
@@ -105,7 +110,7 @@ def row_name(hour: int, key: str, model: str) -> str:
 
 def report(tx: Transaction, start: float, end: float, by_hour: bool) -> list[UsageRow]:
     """Totals for every hour that overlaps the time from `start` up to `end`."""
-    low, high = (min(max(moment, 0), 10**12 - 1) for moment in (start, end))
+    low, high = (min(max(moment, 0), MAX_TIME) for moment in (start, end))
     names = tx.names(PREFIX, f"{int(low) // HOUR * HOUR:012d}", f"{math.ceil(high):012d}")
     totals: dict[tuple[int, str, str], Counts] = {}
     for first in range(0, len(names), 2000):  # in parts, so that a long report never blocks a server for long

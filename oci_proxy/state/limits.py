@@ -12,7 +12,8 @@ from oci_proxy.state import ledger
 
 MINUTE = 60
 DAY = 86400
-LEASE = 10  # seconds for which the slots of a silent worker stay taken
+LEASE = 10  # seconds for which a silent worker keeps its slots and its jobs
+MAX_PERIODS = 8  # days and months whose spending is kept
 REQUESTS, TOKENS = 1, 2  # places in a window's entry
 
 Window = dict[int, list[Any]]  # by second: [the latest moment in it, requests, tokens]
@@ -39,11 +40,13 @@ class Ticket:
 
 @dataclass(slots=True)
 class Denial:
+    """Why a request is refused, and the seconds until it may be admitted."""
+
     message: str
     wait: float
     code: str = "rate_limit_exceeded"
     final: bool = False  # a client's own retries cannot outwait it
-    fleeting: bool = False  # it ends as soon as a request in flight does
+    transient: bool = False  # it ends as soon as a request in flight does
     headers: dict[str, str] = field(default_factory=dict)
 
     def error(self) -> ProxyError:
@@ -71,21 +74,23 @@ def last_minute(window: Window, now: float) -> Window:
 
 
 @dataclass(slots=True)
-class Account:
+class KeyUsage:
+    """What one key has used and has in flight, over all workers."""
+
     window: Window
     holds: dict[str, list[Any]]  # by worker: [end of its lease, requests in flight, their estimated tokens]
     spent: dict[str, list[Any]]  # by day and by month, as 2026-12-25 and 2026-12: [tokens, cost]
 
     @classmethod
     def load(cls, row: dict[str, Any] | None, now: float) -> Self:
-        """Leaves out what no longer counts. Changing the account never changes `row`."""
+        """Leaves out what no longer counts. Changing the result never changes `row`."""
         if row is None:
             return cls({}, {}, {})
-        yesterday = _date(now - DAY)  # not today: another machine's clock may be a little behind
         return cls(
-            last_minute({int(entry[0]): entry for entry in row["window"]}, now),
-            {worker: hold for worker, hold in row["holds"].items() if hold[0] > now},
-            {period: spent for period, spent in row["spent"].items() if period >= yesterday[: len(period)]},
+            {int(entry[0]): entry for entry in row["window"] if -MINUTE < now - entry[0] < MINUTE},
+            # An end that is too far ahead was written under a wrong clock.
+            {worker: hold for worker, hold in row["holds"].items() if 0 < hold[0] - now < MINUTE},
+            {**row["spent"]},
         )
 
     def dump(self) -> dict[str, Any]:
@@ -97,10 +102,13 @@ class Account:
         for (hour, _), counts in changes.usage.items():
             day = _date(hour)
             for period in (day, day[:7]):
-                self.spent[period] = list(ledger.add(self.spent.get(period), ledger.spending(counts)))
+                self.spent[period] = list(ledger.add(self.spent.pop(period, None), ledger.spending(counts)))
+        # Periods go in the order of their last use, not by date, so that a jump of the clock loses no spending.
+        for period in list(self.spent)[:-MAX_PERIODS]:
+            del self.spent[period]
 
     def hold(self, worker: str, requests: int, tokens: int, now: float) -> None:
-        """A worker states all that it has in flight, so that a lost message is made good by the next."""
+        """A worker states all that it has in flight, so that the next update corrects a lost one."""
         if requests:
             self.holds[worker] = [now + LEASE, requests, tokens]
         else:
@@ -109,7 +117,7 @@ class Account:
     def admit(self, key: ApiKey, tokens: int, worker: str, now: float) -> Ticket | Denial:
         denials = self._over_budget(key, now) + self._over_rate(key, tokens, now)
         if denials:
-            denial = max(denials, key=lambda denial: (denial.final, not denial.fleeting, denial.wait))
+            denial = max(denials, key=lambda denial: (denial.final, not denial.transient, denial.wait))
             denial.headers = self._describe(key, tokens, now).headers
             return denial
         charge(self.window, now, 1, tokens)
@@ -130,7 +138,7 @@ class Account:
                 return [Denial(message, renewal - now, "insufficient_quota", final=True)]
         if budget.tokens and tokens + self._in_flight(TOKENS) >= budget.tokens:
             reason = f"its requests in flight may use up the rest of its {budget.period} budget (budget)"
-            return [_rate_limit(key, reason, 1, fleeting=True)]
+            return [_rate_limit(key, reason, 1, transient=True)]
         return []
 
     def _over_rate(self, key: ApiKey, tokens: int, now: float) -> list[Denial]:
@@ -148,13 +156,13 @@ class Account:
             elif wait := self._wait(TOKENS, limit - max(tokens, 1), now):
                 denials.append(_rate_limit(key, reason, wait))
         if (limit := key.max_concurrent) and self._in_flight(REQUESTS) >= limit:
-            denials.append(_rate_limit(key, f"{limit} concurrent requests (max_concurrent)", 1, fleeting=True))
+            denials.append(_rate_limit(key, f"{limit} concurrent requests (max_concurrent)", 1, transient=True))
         return denials
 
     def _describe(self, key: ApiKey, tokens: int, now: float) -> Ticket:
         """Of a token rate and a token budget, the headers give the one that has less left."""
         ticket = Ticket(key.name, now, tokens, holds_slot=bool(key.max_concurrent))
-        gauges: list[tuple[float, str, float, float]] = []  # remaining, kind, limit, seconds until it is whole
+        gauges: list[tuple[float, str, float, float]] = []  # remaining, kind, limit, seconds until it resets
         if (limit := key.max_concurrent) and not key.requests_per_minute:
             gauges.append((limit - self._in_flight(REQUESTS), "requests", limit, 1))
         for kind, column, limit in (
@@ -205,9 +213,9 @@ class Account:
         return tokens, round(cost, 9), end
 
 
-def _rate_limit(key: ApiKey, reason: str, wait: float, fleeting: bool = False) -> Denial:
+def _rate_limit(key: ApiKey, reason: str, wait: float, transient: bool = False) -> Denial:
     message = f"The key '{key.name}' has reached a rate limit: {reason}. Try again in {math.ceil(wait)}s."
-    return Denial(message, wait, fleeting=fleeting)
+    return Denial(message, wait, transient=transient)
 
 
 def _date(moment: float) -> str:

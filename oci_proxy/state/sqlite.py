@@ -11,11 +11,13 @@ from pathlib import Path
 from oci_proxy.state.store import StoreError, T, Transaction, is_current
 
 APPLICATION_ID = int.from_bytes(b"OCIP")
-NAMES_PER_QUERY = 500
-BRIEF_WAIT = 0.003
+MAX_NAMES_PER_QUERY = 500
+BUSY_TIMEOUT = 0.003
 
 
 class SqliteStore:
+    """A `Store` on one table. Writers take the file's lock, so all guards act as one."""
+
     def __init__(self, path: Path, timeout: float, read_only: bool = False) -> None:
         self.place = str(path)
         self._path = path
@@ -55,7 +57,7 @@ class SqliteStore:
         if not self._read_only and not self._path.exists():
             _create(self._path.resolve())
         self._inode = self._path.stat().st_ino
-        db = sqlite3.connect(f"{self._path.as_uri()}?mode=rw", timeout=BRIEF_WAIT, isolation_level=None, uri=True)
+        db = sqlite3.connect(f"{self._path.as_uri()}?mode=rw", timeout=BUSY_TIMEOUT, isolation_level=None, uri=True)
         try:
             self._prepare(db)
         except BaseException:
@@ -103,14 +105,14 @@ class _Reader:
 
     def fetch(self, names: Sequence[str]) -> dict[str, bytes]:
         rows: dict[str, bytes] = {}
-        for start in range(0, len(names), NAMES_PER_QUERY):
-            some = names[start : start + NAMES_PER_QUERY]
+        for start in range(0, len(names), MAX_NAMES_PER_QUERY):
+            some = names[start : start + MAX_NAMES_PER_QUERY]
             marks = ",".join("?" * len(some))
-            rows.update(self._db.execute(f"SELECT name, value FROM state WHERE name IN ({marks})", some))
+            rows.update(self._db.execute(f"SELECT name, CAST(value AS BLOB) FROM state WHERE name IN ({marks})", some))
         return rows
 
-    def scan(self, low: str, high: str, limit: int) -> list[str]:
-        query = "SELECT name FROM state WHERE name >= ? AND name < ? ORDER BY name LIMIT ?"
+    def scan(self, low: bytes, high: bytes, limit: int) -> list[str]:
+        query = "SELECT name FROM state WHERE name >= CAST(? AS TEXT) AND name < CAST(? AS TEXT) ORDER BY name LIMIT ?"
         return [name for (name,) in self._db.execute(query, (low, high, limit))]
 
 

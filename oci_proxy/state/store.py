@@ -1,50 +1,107 @@
 """The seam to a store: JSON rows, ordered by name, changed in transactions. Every call here blocks."""
 
+import math
+import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import orjson
 
+from oci_proxy.core.errors import ProxyError
+from oci_proxy.state.row_shapes import is_sound
+
 T = TypeVar("T")
 
+# An expiring row starts with this mark and twelve digits of Unix time. No JSON starts that way.
+EXPIRING = b"@"
+HEADER_SIZE = 13
+MAX_TIME = 10**12 - 1
+EXPIRY_INDEX = "expiry/"
 
-class StoreError(Exception):
-    """The store cannot be used. The message gives the cause, but no path or address, since clients see it."""
+
+class StoreError(ProxyError):
+    """The store cannot be used, which is a 503. Clients see the cause, so it holds no path or address."""
+
+    def __init__(self, cause: str) -> None:
+        message = f"The proxy's state store cannot be used: {cause}."
+        super().__init__(503, message, code="state_unavailable", headers={"Retry-After": "1"})
+        self.cause = cause
 
 
 class Reader(Protocol):
+    """How a transaction reads what is committed."""
+
     def fetch(self, names: Sequence[str]) -> dict[str, bytes]:
         """Those of the rows that exist."""
 
-    def scan(self, low: str, high: str, limit: int) -> list[str]:
-        """Names from `low` up to but not including `high`, in order; all of them if `limit` is -1."""
+    def scan(self, low: bytes, high: bytes, limit: int) -> list[str]:
+        """Names from `low` up to but not including `high`, in UTF-8 order; all of them if `limit` is -1."""
 
 
 class Transaction:
-    """Keeps changes until the store commits them together. `get` sees them; `names` does not."""
+    """Reads rows, and keeps changes until the store commits them together."""
 
     def __init__(self, reader: Reader, version: int) -> None:
-        self._reader = reader
         self.version = version
+        self.now = 0.0  # `transact` sets it from the clock.
         self.changes: dict[str, bytes | None] = {}
+        self._reader = reader
+        self._names_read: list[str] = []
+
+    def fetch(self, names: Collection[str]) -> dict[str, bytes]:
+        """Rows as they are stored, expired ones included, with this transaction's changes."""
+        unread = [name for name in names if name not in self.changes]
+        self._names_read += unread
+        rows = self._reader.fetch(unread) if unread else {}
+        if len(unread) < len(names):
+            rows.update((name, value) for name in names if (value := self.changes.get(name)))
+        return rows
 
     def get_many(self, names: Collection[str]) -> dict[str, Any]:
-        unread = [name for name in names if name not in self.changes]
-        rows = self._reader.fetch(unread) if unread else {}
-        rows.update((name, value) for name in names if (value := self.changes.get(name)))
-        return {name: orjson.loads(value) for name, value in rows.items()}
+        """Those of the rows that exist and have not expired."""
+        rows = {}
+        for name, value in self.fetch(names).items():
+            if value[:1] != EXPIRING:
+                rows[name] = orjson.loads(value)
+            elif expiry_of(value) > self.now:
+                rows[name] = orjson.loads(value[HEADER_SIZE:])
+        return rows
 
     def get(self, name: str) -> Any:
         return self.get_many([name]).get(name)
 
-    def names(self, prefix: str, start: str = "", end: str = "~", limit: int = -1) -> list[str]:
-        return self._reader.scan(prefix + start, prefix + end, limit)
+    def names(self, prefix: str, start: str = "", end: str | None = None, limit: int = -1) -> list[str]:
+        """Committed names, in order. An expired row is listed until it is removed."""
+        high = b"\xff" if end is None else end.encode()  # No UTF-8 text holds that byte.
+        return self._reader.scan((prefix + start).encode(), prefix.encode() + high, limit)
 
-    def put(self, name: str, value: Any) -> None:
-        self.changes[name] = value if isinstance(value, bytes) else orjson.dumps(value)
+    def put(self, name: str, value: Any, expires: float | None = None) -> None:
+        """Bytes are taken as JSON. To make an expiring row permanent, have its name among the guards."""
+        row = value if isinstance(value, bytes) else orjson.dumps(value)
+        if expires is not None:
+            second = math.ceil(min(max(expires, 0), MAX_TIME))
+            row = b"%b%012d%b" % (EXPIRING, second, row)
+            # Rounding up to the minute keeps the index small when a row is written often.
+            self.changes[f"{EXPIRY_INDEX}{min(second + -second % 60, MAX_TIME):012d}/{name}"] = b"0"
+        self.changes[name] = row
 
     def delete(self, names: Iterable[str]) -> None:
         self.changes.update(dict.fromkeys(names))
+
+    def check_rows(self) -> None:
+        """Raises StoreError if a row that was read is damaged."""
+        by_kind = defaultdict(list)
+        for name, value in self._reader.fetch(self._names_read).items() if self._names_read else ():
+            has_header = value[:1] == EXPIRING and value[1:HEADER_SIZE].isdigit()
+            by_kind[name.partition("/")[0]].append(value[HEADER_SIZE:] if has_header else value)
+        for kind, values in by_kind.items():
+            if not is_sound(kind, values):
+                raise StoreError(f"it holds a damaged row (of the kind '{kind}')")
+
+
+def expiry_of(row: bytes) -> float:
+    return int(row[1:HEADER_SIZE]) if row[:1] == EXPIRING else math.inf
 
 
 class Store(Protocol):
@@ -57,6 +114,7 @@ class Store(Protocol):
 
         Transactions that share a guard take effect one after another; to that end `work` may run more than once.
         With no guards it may only read, and may see others' commits between its reads.
+        Writing an expiring row also makes transactions that guard its name run again.
         After an error the changes were made wholly or not at all, but it is not known which.
         """
 
@@ -84,24 +142,39 @@ def is_current(version: int) -> bool:
     return version == len(MIGRATIONS)
 
 
-def transact(store: Store, work: Callable[[Transaction], T], guards: Collection[str] = ()) -> T:
+def transact(
+    store: Store,
+    work: Callable[[Transaction], T],
+    guards: Collection[str] = (),
+    clock: Callable[[], float] = time.time,
+) -> T:
     """Run `work` on the current format. It is checked every time, since another replica may be upgraded first."""
 
     def checked(tx: Transaction) -> T:
         if not is_current(tx.version):
             raise _Outdated
-        return work(tx)
+        tx.now = clock()
+        result = run_work(work, tx)
+        if tx.changes and not guards:
+            raise RuntimeError("A transaction that writes needs a guard.")
+        return result
 
     def upgrade(tx: Transaction) -> None:
         if not is_current(tx.version):
-            MIGRATIONS[tx.version](tx)
+            run_work(MIGRATIONS[tx.version], tx)
             tx.version += 1
 
+    while True:
+        try:
+            return store.transact(checked, guards)
+        except _Outdated:
+            store.transact(upgrade, ["format"])
+
+
+def run_work(work: Callable[[Transaction], T], tx: Transaction) -> T:
+    """An error that a damaged row explains becomes a StoreError. Any other is a bug, and is raised as it is."""
     try:
-        while True:
-            try:
-                return store.transact(checked, guards)
-            except _Outdated:
-                store.transact(upgrade, ["format"])
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise StoreError(f"it holds a damaged row ({type(error).__name__})") from error
+        return work(tx)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        tx.check_rows()
+        raise

@@ -12,17 +12,20 @@ from urllib.parse import urlsplit
 import valkey
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.state.store import StoreError, T, Transaction
+from oci_proxy.state.store import EXPIRING, StoreError, T, Transaction
 
 FORMAT = "oci-proxy:format"
 ROWS = "oci-proxy:rows"  # a hash
 NAMES = "oci-proxy:names"  # a sorted set, for their order
 GUARD = "oci-proxy:guard:"
+GUARD_SECONDS = 60  # A guard's key matters only when it changes, so it need not pile up.
 
 Command = tuple[str | bytes | int, ...]
 
 
 class ValkeyStore:
+    """A `Store` on one primary server. Each guard is a key that transactions watch and change."""
+
     def __init__(self, url: str, timeout: float) -> None:
         try:
             parts = urlsplit(url)
@@ -78,8 +81,8 @@ class ValkeyStore:
         self._first_names = self._first_names or names
         return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
-    def scan(self, low: str, high: str, limit: int) -> list[str]:
-        (names,) = self._send(("ZRANGEBYLEX", NAMES, f"[{low}", f"({high}", "LIMIT", 0, limit))
+    def scan(self, low: bytes, high: bytes, limit: int) -> list[str]:
+        (names,) = self._send(("ZRANGEBYLEX", NAMES, b"[" + low, b"(" + high, "LIMIT", 0, limit))
         return [name.decode() for name in names]
 
     def _begin(self, guard_keys: list[str]) -> int:
@@ -105,7 +108,8 @@ class ValkeyStore:
             commands.append(("HSET", ROWS, *(part for row in kept.items() for part in row)))
             commands.append(("ZADD", NAMES, *(part for name in kept for part in ("0", name))))
         if commands:
-            commands += [("INCR", key) for key in guard_keys]
+            expiring = [GUARD + name for name, value in kept.items() if value[:1] == EXPIRING]
+            commands += [("SET", key, 0, "EX", GUARD_SECONDS) for key in {*guard_keys, *expiring}]
         replies = self._send(("MULTI",), *commands, ("EXEC",))[-1]
         for reply in replies or ():
             if isinstance(reply, Exception):

@@ -12,7 +12,8 @@ from oci_proxy.cli import main
 from oci_proxy.cli.usage import choose_period
 from oci_proxy.core.events import Usage
 from oci_proxy.settings import Settings
-from oci_proxy.state import Entry, State, service, store
+from oci_proxy.state import Entry, State, store
+from tests.state.support import PATIENT
 from tests.support.valkey import valkey_server
 
 DAY = 86400
@@ -20,7 +21,6 @@ DAY = 86400
 
 @pytest.fixture(autouse=True)
 def location(tmp_path, monkeypatch):
-    monkeypatch.setattr(service, "TIMEOUTS", dict.fromkeys(service.TIMEOUTS, (30, 60)))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "oci-proxy.yaml").write_text(f"state: {tmp_path}/state/state.db\n")
     return tmp_path / "state/state.db"
@@ -29,7 +29,7 @@ def location(tmp_path, monkeypatch):
 def record(location, *requests, moment=None):
     async def run():
         settings = Settings(state=str(location), prices={"big": {"input": 2}})
-        state = State(settings, lambda: moment or time.time())
+        state = State(settings, lambda: moment or time.time(), PATIENT)
         await state.start()
         for key, model, tokens in requests:
             state.settle(Entry(key, model, Usage(tokens, 5)), None)

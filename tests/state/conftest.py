@@ -1,18 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from oci_proxy.settings import Settings
-from oci_proxy.state import State, meter, service
-from tests.state.support import Clock
+from oci_proxy.state import State
+from tests.state.support import PATIENT, Clock
 from tests.support.valkey import client_for, valkey_server
-
-
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    """A busy machine must not look like a store that is down, and the tests need not wait out real pauses."""
-    monkeypatch.setattr(service, "TIMEOUTS", dict.fromkeys(service.TIMEOUTS, (30, 60)))
-    monkeypatch.setattr(meter, "FLUSH_INTERVAL", 0.02)
-    monkeypatch.setattr(meter, "RETRY_INTERVAL", 0.02)
-    monkeypatch.setattr(meter, "SECOND_LOOKS", (0.001,))
 
 
 @pytest.fixture(scope="session")
@@ -39,12 +32,17 @@ def clock():
 
 
 @pytest.fixture
-async def start(clock):
-    """Starts a worker's state on a store."""
+def timings():
+    return {}
+
+
+@pytest.fixture
+async def start(clock, timings):
+    """Starts a worker's state on a store. `timings` holds a test's changes to the usual ones."""
     started = []
 
     async def start(location, **settings):
-        started.append(state := State(Settings(state=str(location), **settings), clock))
+        started.append(state := State(Settings(state=str(location), **settings), clock, replace(PATIENT, **timings)))
         await state.start()
         return state
 

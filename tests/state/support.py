@@ -7,12 +7,23 @@ import pytest
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Usage
 from oci_proxy.settings import ApiKey
-from oci_proxy.state import Entry
+from oci_proxy.state import Entry, Timings
 from oci_proxy.state.location import make_store
 
 START = datetime(2026, 12, 30, 12, tzinfo=UTC).timestamp()
 DAY = 86400
 EVER = (0, 2e9)
+# A busy machine must not look like a store that is down, and the tests need not wait out real pauses.
+PATIENT = Timings(
+    admission_timeout=30,
+    admission_deadline=60,
+    timeout=30,
+    deadline=60,
+    report_deadline=60,
+    flush_interval=0.02,
+    retry_interval=0.02,
+    admission_retries=(0.001,),
+)
 
 
 class Clock:
@@ -49,10 +60,22 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
+async def sweep(state):
+    while await state.sweep():
+        pass
+
+
+async def sweep_for_a_day(state, clock):
+    """Long enough for the store to trust the clock after any jump."""
+    await sweep(state)
+    clock.now += DAY
+    await sweep(state)
+
+
 def stored_rows(location):
-    """Every row as it is stored, read past the logic under test."""
+    """Every row but the clock's, expired or not, read past the logic under test."""
     with closing(make_store(location, 30, read_only=True)) as store:
-        return store.transact(lambda tx: tx.get_many(tx.names("")), ())
+        return store.transact(lambda tx: tx.get_many([name for name in tx.names("") if name != "clock"]), ())
 
 
 def message(item_id, text):

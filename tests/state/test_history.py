@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from oci_proxy.settings import Settings
 from oci_proxy.settings.sections import History
-from oci_proxy.state import State, history
+from oci_proxy.state import State
 from oci_proxy.state.history import HistoryWriter
 
 
@@ -83,9 +83,8 @@ async def test_a_torn_line_does_not_spoil_the_next(tmp_path):
     assert (tmp_path / "ci.jsonl").read_text() == '{"n":\n{"n":1}\n'
 
 
-async def test_a_stalled_disk_drops_records_instead_of_growing(tmp_path, monkeypatch):
-    monkeypatch.setattr(history, "MAX_WAITING_BYTES", 100_000)
-    writer = HistoryWriter(History(folder=tmp_path))
+async def test_a_stalled_disk_drops_records_instead_of_growing(tmp_path):
+    writer = HistoryWriter(History(folder=tmp_path), max_waiting_bytes=100_000)
     with open(tmp_path / ".lock", "w") as lock, capture_logs() as logs:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for _ in range(100):

@@ -5,8 +5,8 @@ import pytest
 
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.settings import Settings
-from oci_proxy.state import State, Ticket, meter
-from oci_proxy.state.limits import LEASE, Account
+from oci_proxy.state import State, Ticket
+from oci_proxy.state.limits import LEASE, KeyUsage
 from tests.state.support import DAY, EVER, START, entry, key, refusal, spend, stored_rows, until
 
 
@@ -82,9 +82,9 @@ async def test_a_freed_slot_is_free_at_once_and_only_once(state):
     assert "2 concurrent requests" in (await refusal(state.admit(limited, 0))).message
 
 
-async def test_a_slot_freed_just_after_the_next_request_came_to_another_worker(start, location, monkeypatch):
-    monkeypatch.setattr(meter, "SECOND_LOOKS", (0.01,) * 3000)
-    monkeypatch.setattr(meter, "FLUSH_INTERVAL", 3600)
+async def test_a_slot_freed_just_after_the_next_request_came_to_another_worker(start, location, timings):
+    timings.update(admission_retries=(0.01,) * 3000)
+    timings.update(flush_interval=3600)
     one, other, limited = await start(location), await start(location), key(max_concurrent=1)
     ticket = await one.admit(limited, 0)
     waiting = asyncio.create_task(other.admit(limited, 0))
@@ -141,8 +141,8 @@ async def test_a_budget_outlives_a_restart_and_ends_with_its_period(start, locat
     assert await state.admit(limited, 0)
 
 
-async def test_other_workers_hear_at_once_that_a_budget_is_spent(start, location, monkeypatch):
-    monkeypatch.setattr(meter, "FLUSH_INTERVAL", 3600)
+async def test_other_workers_hear_at_once_that_a_budget_is_spent(start, location, timings):
+    timings.update(flush_interval=3600)
     await spend(await start(location), key(budget={"tokens": 100}), 100)
     await until(lambda: stored_rows(location)["account/ci"]["spent"])
 
@@ -171,7 +171,7 @@ def test_no_minute_holds_more_than_the_limit_and_retry_after_is_enough(seed):
     row, now, admitted = None, START, []
     for _ in range(400):
         now += chance.expovariate(0.5)
-        tokens, account = chance.randrange(60), Account.load(row, now)
+        tokens, account = chance.randrange(60), KeyUsage.load(row, now)
         outcome = account.admit(limited, tokens, "worker", now)
         row = account.dump()
         if isinstance(outcome, Ticket):
@@ -180,5 +180,5 @@ def test_no_minute_holds_more_than_the_limit_and_retry_after_is_enough(seed):
             assert len(recent) <= 10 and sum(recent) <= 300
         else:
             later = now + int(outcome.error().headers["Retry-After"])
-            assert isinstance(Account.load(row, later).admit(limited, tokens, "worker", later), Ticket)
+            assert isinstance(KeyUsage.load(row, later).admit(limited, tokens, "worker", later), Ticket)
     assert 100 < len(admitted) < 400

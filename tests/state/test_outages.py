@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 import pytest
 from structlog.testing import capture_logs
 
-from oci_proxy.state import service
 from oci_proxy.state.limits import LEASE
 from oci_proxy.state.sqlite import SqliteStore
 from oci_proxy.state.store import StoreError
@@ -16,8 +15,8 @@ from tests.support.valkey import Relay, client_for
 
 
 @pytest.fixture
-def hasty(monkeypatch):
-    monkeypatch.setattr(service, "TIMEOUTS", dict.fromkeys(service.TIMEOUTS, (0.1, 60)) | {"usage": (30, 60)})
+def hasty(timings):
+    timings.update(admission_timeout=0.1, timeout=0.1)
 
 
 @contextmanager
@@ -131,8 +130,8 @@ async def test_usage_counts_once_when_the_reply_to_its_commit_is_lost(server_url
         await state.aclose()
 
 
-async def test_a_hung_disk_holds_up_no_request_and_its_late_commit_counts_once(tmp_path, start, monkeypatch):
-    monkeypatch.setitem(service.TIMEOUTS, "limits", (30, 0.2))
+async def test_a_hung_disk_holds_up_no_request_and_its_late_commit_counts_once(tmp_path, start, monkeypatch, timings):
+    timings.update(admission_deadline=0.2)
     state, limited = await start(tmp_path / "state.db"), key(max_concurrent=1)
     await until(lambda: not state.problem)
     disk, transact = threading.Event(), SqliteStore.transact
@@ -170,12 +169,11 @@ async def test_usage_that_cannot_be_stored_by_the_end_is_logged(tmp_path, start,
 WORKER = """
 import asyncio, sys
 from oci_proxy.settings import Settings
-from oci_proxy.state import State, service
-from tests.state.support import Clock, entry, key, save_turn
+from oci_proxy.state import State
+from tests.state.support import PATIENT, Clock, entry, key, save_turn
 
 async def main():
-    service.TIMEOUTS = dict.fromkeys(service.TIMEOUTS, (30, 60))
-    state = State(Settings(state=sys.argv[1]), Clock())
+    state = State(Settings(state=sys.argv[1]), Clock(), PATIENT)
     await state.start()
     state.settle(entry(3, 4), None)
     await state.admit(key(max_concurrent=1), 0)

@@ -5,8 +5,7 @@ import orjson
 import pytest
 
 from oci_proxy.settings import Settings
-from oci_proxy.state import responses
-from tests.state.support import DAY, message, refusal, response, save_turn, stored_rows, until
+from tests.state.support import DAY, message, refusal, response, save_turn, stored_rows, sweep_for_a_day, until
 
 
 def ids(items):
@@ -75,6 +74,8 @@ async def test_a_conversation_lasts_from_its_latest_turn(state, location, clock)
     assert ids(await state.responses.input_items("a", "resp_2")) == ["in_1", "out_1", "in_2"]
     assert await state.responses.get("a", "resp_1") == response(1)
     clock.now += DAY
+    assert await state.responses.history("a", "resp_2") is None
+    await sweep_for_a_day(state, clock)
     assert await state.responses.history("a", "resp_1") is None
     assert stored_rows(location) == {"size": 0}
 
@@ -123,13 +124,14 @@ async def test_the_oldest_conversations_make_room(start, location, clock):
     assert ids(await state.responses.history("a", "resp_4")) == chain([1, 4])
 
 
-async def test_a_shorter_retention_takes_effect_with_no_request(start, location, clock, monkeypatch):
-    monkeypatch.setattr(responses, "SWEEP_INTERVAL", 0.01)
-    monkeypatch.setattr(responses, "DROPS_AT_ONCE", 2)
+async def test_a_shorter_retention_takes_effect_with_no_request(start, location, clock, timings):
+    timings.update(sweep_interval=0.01)
     state = await start(location)
     for number in range(3):
         await save_turn(state, number)
     clock.now += 2 * DAY
+    await sweep_for_a_day(state, clock)
+    assert stored_rows(location)["size"]
     state.reconfigure(Settings(responses={"retention_days": 1}))
     await until(lambda: stored_rows(location) == {"size": 0})
 
@@ -154,6 +156,5 @@ async def test_history_is_whole_or_absent_whatever_workers_do(start, location, c
     await asyncio.gather(*(act(state, range(first, 90, 3)) for first, state in enumerate(workers)))
     assert len(whole) > 10 and all(whole)
     clock.now += 8 * DAY
-    for _ in range(3):
-        await workers[0].responses.get("a", "resp_0")
+    await sweep_for_a_day(workers[0], clock)
     assert stored_rows(location) == {"size": 0}

@@ -10,7 +10,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.state import store
+from oci_proxy.state import StoreError, store
 from oci_proxy.state.location import make_store, state_file
 from tests.state.support import EVER, entry, key, refusal, response, save_turn, spend, stored_rows, until
 from tests.support.processes import write_certificate
@@ -131,6 +131,72 @@ async def test_a_damaged_row_is_reported_and_kept(start, location):
     assert await state.admit(key(max_concurrent=1), 0)
     assert "damaged row" in state.problem
     assert stored_rows(location)["account/ci"] == {"window": 7}
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [("head", b"{"), ("head", {"used": 1}), ("turn", []), ("turn", {"output": 3}), ("body", b"@x"), ("item", 5)],
+)
+async def test_damage_to_a_stored_response_names_the_kind_of_row(state, location, kind, value):
+    await save_turn(state, 1)
+    names = [name for name in stored_rows(location) if name.startswith(kind)]
+    await state.executor("test").write(lambda tx: [tx.put(name, value) for name in names], "test")
+    call = state.responses.items("a", ["out_1"]) if kind == "item" else state.responses.get("a", "resp_1")
+    assert f"damaged row (of the kind '{kind}')" in (await refusal(call, 503)).message
+
+
+@pytest.mark.parametrize("bug", [KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError])
+async def test_a_bug_in_a_transaction_is_not_blamed_on_sound_rows(state, location, bug):
+    def faulty(tx):
+        assert len(tx.get_many(tx.names(""))) > 10
+        tx.delete(tx.names(""))
+        raise bug
+
+    executor = state.executor("test")
+    await save_turn(state, 1)
+    await spend(state, key(max_concurrent=2), 5)
+    await state.admit(key(max_concurrent=2), 7)
+    await executor.write(lambda tx: tx.put("file/1", {}, expires=tx.now + 1), "file/1")
+    with pytest.raises(bug):
+        await executor.write(faulty, "test")
+    assert executor.health.problem is None
+    assert await state.responses.get("a", "resp_1") == response(1)
+
+
+async def test_a_bug_in_an_admission_is_logged_with_its_traceback(start, tmp_path, monkeypatch):
+    state = await start(tmp_path / "state.db")
+    monkeypatch.setattr("oci_proxy.state.limits.KeyUsage.dump", lambda usage: usage.misspelt)
+    with capture_logs() as logs:
+        assert await state.admit(key(max_concurrent=1), 0)
+    assert state.problem == "using it raised AttributeError"
+    assert isinstance(logs[0]["exc_info"], AttributeError)
+
+
+async def test_a_write_without_a_guard_is_refused_by_both_stores(state, location):
+    with pytest.raises(RuntimeError, match="needs a guard"):
+        await state.executor("test").read(lambda tx: tx.put("n", 1))
+    assert stored_rows(location) == {}
+
+
+@pytest.mark.parametrize("prefix", ["", "key/", "é/"])
+async def test_names_of_any_characters_are_listed_in_order(state, prefix):
+    names = [prefix + name for name in ("", "\0", "a", "~", "~a", "\x7f", "é", "模型", "\uffff", "😀", "\U0010ffffz")]
+    executor = state.executor("test")
+    await executor.write(lambda tx: [tx.put(name, 0) for name in (*names, "key0", "é0")], "test")
+    found = await executor.read(lambda tx: tx.names(prefix))
+    assert found == (names if prefix else sorted([*names, "key0", "é0", "clock"]))
+    assert await executor.read(lambda tx: tx.names(prefix, "模", "😀")) == names[7:9]
+
+
+async def test_a_feature_gets_its_executor_on_first_use_and_its_failures_are_its_own(start, tmp_path):
+    state = await start(path := tmp_path / "state.db")
+    assert state.executor("cache") is state.executor("cache")
+    run_sql(path, "INSERT INTO state VALUES ('cache/1', 'not JSON')")
+    error = await refusal(state.executor("cache").read(lambda tx: tx.get("cache/1")), 503)
+    assert isinstance(error, StoreError) and error.code == "state_unavailable" and state.problem is None
+    await state.aclose()
+    with pytest.raises(StoreError, match="not open"):
+        state.executor("files")
 
 
 async def test_a_folder_that_cannot_be_made(start, tmp_path):

@@ -1,4 +1,4 @@
-"""How stored responses lie in the store. Each function is the work of one transaction.
+"""The rows of stored responses. A turn is one response with the input that was new in it.
 
 head/TURN        small and changeable: a `Head`
 turn/TURN        the response without its bulky parts, and the ids and digests of its items
@@ -21,18 +21,19 @@ from typing import Any
 import orjson
 
 from oci_proxy.core.conversation import Json
+from oci_proxy.state.row_shapes import Listing
 from oci_proxy.state.store import Transaction
 
 SHARED_FIELDS = ("instructions", "tools")  # long, and the same in every turn
-ANCESTORS_KEPT = 16  # so many turns of a chain are read in one step
-LATEST_INPUTS = 4  # these count as new even if they repeat earlier words
+ANCESTORS_KEPT = 16  # A head lists this many, so that a long chain is read in few steps.
+LATEST_INPUTS = 4  # The last inputs are indexed even if they repeat earlier ones.
 ROW_OVERHEAD = 100  # about what a row takes beside its value
-
-Listing = list[tuple[str | None, str]]  # items, as ids and digests
 
 
 @dataclass(slots=True)
 class Head:
+    """The part of a turn that changes: when it was last used, and its place in a chain."""
+
     used: float
     ancestors: list[str]  # the nearest ones, oldest first
     size: int
@@ -79,7 +80,7 @@ def save(tx: Transaction, new: NewTurn, now: float) -> None:
     heads = _heads(tx, [new.name, new.parent] if new.parent else [new.name])
     if new.name in heads:
         return
-    # If the parent went while the model was answering, the link stays and leads nowhere: a miss, not a short chain.
+    # If the parent was removed meanwhile, the broken link stays, so the history is a miss instead of too short.
     head = Head(now, [new.parent] if new.parent else [], len(new.row) + 3 * ROW_OVERHEAD)
     if new.parent and (parent := heads.get(new.parent)):
         parent.children += 1
@@ -168,9 +169,8 @@ def next_to_go(tx: Transaction, cutoff: float, max_bytes: int, spared: str | Non
     return None
 
 
-def drop_next(tx: Transaction, cutoff: float, max_bytes: int, spared: str | None) -> bool:
-    if not (place := next_to_go(tx, cutoff, max_bytes, spared)):
-        return False
+def drop(tx: Transaction, place: str) -> None:
+    """Takes a turn out of the queue, and removes it unless others continue from it."""
     tx.delete([place])
     name = place.split("/")[2]
     head = _heads(tx, [name]).get(name)
@@ -179,7 +179,6 @@ def drop_next(tx: Transaction, cutoff: float, max_bytes: int, spared: str | None
         tx.put(f"head/{name}", head)
     elif head:
         _remove(tx, name, head)
-    return True
 
 
 def _remove(tx: Transaction, name: str, head: Head) -> None:

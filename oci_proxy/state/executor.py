@@ -8,15 +8,9 @@ from contextlib import suppress
 
 import structlog
 
-from oci_proxy.core.errors import ProxyError
-from oci_proxy.state.store import Store, StoreError, T
+from oci_proxy.state.store import Store, StoreError, T, Transaction, transact
 
 LOG_INTERVAL = 60
-
-
-def unavailable(cause: object) -> ProxyError:
-    message = f"The proxy's state store cannot be used: {cause}."
-    return ProxyError(503, message, code="state_unavailable", headers={"Retry-After": "1"})
 
 
 class Health:
@@ -28,12 +22,12 @@ class Health:
         self._quiet_until = 0.0
         self._logged = False
 
-    def failed(self, cause: str, place: str) -> None:
+    def failed(self, cause: str, place: str, **details: object) -> None:
         self.problem = cause
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + LOG_INTERVAL
             self._logged = True
-            structlog.get_logger().error("state_unavailable", part=self._part, place=place, cause=cause)
+            structlog.get_logger().error("state_unavailable", part=self._part, place=place, cause=cause, **details)
 
     def worked(self) -> None:
         self.problem = None
@@ -42,37 +36,52 @@ class Health:
             structlog.get_logger().info("state_recovered", part=self._part)
 
 
-class Lane:
-    """One thread with one connection. Each part has its own, so that a large save never queues an admission."""
+class StoreExecutor:
+    """One thread with one connection. Each part has its own, so that a large save never delays an admission.
 
-    def __init__(self, part: str, deadline: float) -> None:
+    Work runs in that thread, perhaps more than once, so it must change nothing but its transaction.
+    A store that cannot be used raises StoreError.
+    """
+
+    def __init__(self, part: str, deadline: float, clock: Callable[[], float]) -> None:
         self.health = Health(part)
+        self.clock = clock
         self._deadline = deadline
         self._thread = ThreadPoolExecutor(1, f"state-{part}")
         self._store: Store | None = None
-        self._last_failure = StoreError()
+        self._failures = 0
+        self._last_cause = ""
 
     def open(self, store: Store) -> None:
         self._store = store
 
+    async def read(self, work: Callable[[Transaction], T]) -> T:
+        return await self.run(lambda store: transact(store, work, (), self.clock))
+
+    async def write(self, work: Callable[[Transaction], T], *guards: str) -> T:
+        """Transactions that share a guard take effect one after another. Any name will do, and one is needed."""
+        return await self.run(lambda store: transact(store, work, guards, self.clock))
+
     async def run(self, job: Callable[[Store], T]) -> T:
-        store, earlier_failure = self._store, self._last_failure
+        """For a job of several transactions, or one with work to do before the store is locked."""
+        store, earlier_failures = self._store, self._failures
         if store is None:
             raise StoreError("it is not open")
 
         def attempt() -> T:
-            if self._last_failure is not earlier_failure:  # those in the queue do not each wait out a timeout
-                raise StoreError(*self._last_failure.args)
+            if self._failures != earlier_failures:  # Jobs queued behind a failure do not each wait for a timeout.
+                raise StoreError(self._last_cause)
             try:
                 return job(store)
             except StoreError as error:
-                self._last_failure = StoreError(*error.args)
+                self._failures += 1
+                self._last_cause = error.cause
                 raise
 
         try:
             result = await self._in_thread(attempt)
         except StoreError as error:
-            self.health.failed(str(error), store.place)
+            self.health.failed(error.cause, store.place)
             raise
         self.health.worked()
         return result

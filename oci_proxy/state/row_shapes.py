@@ -1,0 +1,39 @@
+"""What each kind of row holds. Rows are checked only after a transaction fails, to tell damage from a bug."""
+
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, create_model
+
+Listing = list[tuple[str | None, str]]  # items, as ids and digests
+
+# By the part of the name before the first slash. A dict stands for an object with exactly those fields.
+SHAPES: dict[str, Any] = {
+    "account": {
+        "window": list[tuple[float, int, int]],
+        "holds": dict[str, tuple[float, int, int]],
+        "spent": dict[str, tuple[int, float]],
+    },
+    "usage": tuple[int, int, int, int, int, int, int, float],
+    "worker": {"batch": int, "time": float},
+    "head": {"used": float, "ancestors": list[str], "size": int, "children": int, "queued": bool, "deleted": bool},
+    "turn": {"owner": str, "response": dict, "shared": dict[str, str], "input": Listing, "output": Listing},
+    "uses": tuple[int, int],
+    "item": tuple[str, str],
+    "size": int,
+    "clock": tuple[float, float],
+    "lease": {"holder": str, "until": float},
+}
+
+
+def is_sound(kind: str, values: list[bytes]) -> bool:
+    """A kind that has no shape here need only be JSON."""
+    shape = SHAPES.get(kind, Any)
+    if isinstance(shape, dict):
+        shape = create_model(kind, __config__=ConfigDict(extra="forbid"), **shape)
+    adapter = TypeAdapter(shape)
+    try:
+        for value in values:
+            adapter.validate_json(value, strict=True)
+    except ValidationError:
+        return False
+    return True
