@@ -9,7 +9,7 @@ from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.catalog.profiles import Families
 from oci_proxy.core.errors import ConfigError, ProxyError
 from oci_proxy.settings import ModelDefinition, Settings
-from oci_proxy.state.ledger import Tariff
+from oci_proxy.state.ledger import PriceTable
 from oci_proxy.state.location import state_file
 from oci_proxy.upstream.account import read_account
 
@@ -19,10 +19,10 @@ def doubts(settings: Settings, catalog: Catalog) -> Iterator[str]:
     if (path := state_file(settings.state)) and os.path.isdir(path):
         yield f"state: {path} is a folder, so nothing can be stored. Name a file, such as {path / 'state.db'}."
     yield from _regions(settings)
-    tariff = Tariff(settings.prices, settings.models)
-    yield from _keys(settings, catalog, tariff)
+    prices = PriceTable(settings.prices, settings.models)
+    yield from _keys(settings, catalog, prices)
     if not settings.allow_unlisted_models:
-        yield from _model_names(settings, catalog, tariff)
+        yield from _model_names(settings, catalog, prices)
 
 
 def _regions(settings: Settings) -> Iterator[str]:
@@ -38,20 +38,20 @@ def _regions(settings: Settings) -> Iterator[str]:
             yield f"The upstream `{upstream.name}` is in `{region}`, a region that OCI's SDK does not know.{hint}"
 
 
-def _keys(settings: Settings, catalog: Catalog, tariff: Tariff) -> Iterator[str]:
+def _keys(settings: Settings, catalog: Catalog, prices: PriceTable) -> Iterator[str]:
     for key in settings.api_keys:
         if key.has_expired:
             yield f"The key `{key.name}` expired on {key.expires:%Y-%m-%d}, and is refused."
         if key.budget and key.budget.cost:
             reached = (one for model in catalog.models(key.models) for one in (model, *catalog.fallbacks(model)))
-            if free := dict.fromkeys(model.name for model in reached if not tariff.price(model.name)):
+            if free := dict.fromkeys(model.name for model in reached if not prices.price(model.name)):
                 yield (
                     f"The key `{key.name}` has a budget in money, but these models have no price and cost it nothing: "
                     f"{', '.join(free)}. Add them to `prices`, or limit the key's `models`."
                 )
 
 
-def _model_names(settings: Settings, catalog: Catalog, tariff: Tariff) -> Iterator[str]:
+def _model_names(settings: Settings, catalog: Catalog, prices: PriceTable) -> Iterator[str]:
     is_sure = catalog.is_fully_listed or not settings.discovery
     unknown = "matches no model" if is_sure else "matches no model that is known without OCI's list"
     if not (is_sure or catalog.listings):
@@ -63,7 +63,7 @@ def _model_names(settings: Settings, catalog: Catalog, tariff: Tariff) -> Iterat
         for pattern in key.models or ():
             if not catalog.models([pattern]):
                 yield f"The key `{key.name}` may use `{pattern}`, which {unknown}.{_hint(pattern, [*names, *owners])}"
-    billed = [name for model in names for name in tariff.names(model)]
+    billed = [name for model in names for name in prices.names(model)]
     for pattern in settings.prices:
         if any(fnmatchcase(name, pattern) for name in billed):
             continue
