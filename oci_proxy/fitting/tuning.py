@@ -198,7 +198,7 @@ def _stated_range(text: str) -> tuple[float | None, float | None]:
         return lowest, ceil(highest) - 1 if span[3] else highest
     return (
         _bound(text, "minimum(?: value)?(?: of| is)?|at least|greater than or equal to|>="),
-        _bound(text, "maximum(?: value)?(?: of| is)?|at ceiling|less than or equal to|no more than|up to|<="),
+        _bound(text, "maximum(?: value)?(?: of| is)?|at most|less than or equal to|no more than|up to|<="),
     )
 
 
