@@ -1,4 +1,4 @@
-"""The command line: one module a command, each imported only when it is asked for."""
+"""The command line: one module per command, each imported only when it is asked for."""
 
 import io
 import sys
@@ -38,5 +38,5 @@ class LazyCommands(click.Group):
 @click.version_option(__version__, prog_name="oci-proxy")
 def main() -> None:
     """OpenAI and Anthropic APIs on Oracle Cloud (OCI) Generative AI."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that is not UTF-8 must not end a report at its first tick
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a check mark must not crash a terminal that is not UTF-8
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -9,8 +9,8 @@ import yaml
 
 from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.cli.diagnose import diagnose
-from oci_proxy.cli.doubts import doubts
 from oci_proxy.cli.options import config_errors, config_option, listen_options
+from oci_proxy.cli.warnings import find_warnings
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.process.listeners import tls_context
 from oci_proxy.settings import Settings, find_config, load_settings
@@ -44,8 +44,8 @@ def command(config: Path | None, host: str | None, port: int | None, live: bool,
             else:
                 _check_upstreams(settings)
         finally:  # a warning may explain the fault
-            for doubt in doubts(settings, catalog):
-                click.echo(f"Warning: {doubt}", err=True)
+            for warning in find_warnings(settings, catalog):
+                click.echo(f"Warning: {warning}", err=True)
         if not live:
             click.echo("# The settings are valid. `oci-proxy check --live` tries them on OCI.")
 

@@ -8,7 +8,7 @@ import yaml
 from pydantic import ValidationError
 
 from oci_proxy.settings import ApiKey
-from oci_proxy.settings.mistakes import explain
+from oci_proxy.settings.errors import explain
 from oci_proxy.settings.sections import new_key
 
 COUNT = click.IntRange(min=1)
@@ -22,11 +22,11 @@ def command() -> None:
 @command.command()
 @click.argument("name")
 @click.option("--models", multiple=True, metavar="NAMES", help="Names or patterns, with commas. Default: all models.")
-@click.option("--requests-per-minute", type=COUNT, metavar="N", help="Most requests in a minute.")
-@click.option("--tokens-per-minute", type=COUNT, metavar="N", help="Most input plus output tokens in a minute.")
-@click.option("--max-concurrent", type=COUNT, metavar="N", help="Most requests in flight at once.")
-@click.option("--budget-tokens", type=COUNT, metavar="N", help="Most tokens in a budget period.")
-@click.option("--budget-cost", type=float, metavar="AMOUNT", help="Most money in a budget period; needs `prices`.")
+@click.option("--requests-per-minute", type=COUNT, metavar="N", help="Max requests in a minute.")
+@click.option("--tokens-per-minute", type=COUNT, metavar="N", help="Max input plus output tokens in a minute.")
+@click.option("--max-concurrent", type=COUNT, metavar="N", help="Max requests in flight at once.")
+@click.option("--budget-tokens", type=COUNT, metavar="N", help="Max tokens in a budget period.")
+@click.option("--budget-cost", metavar="AMOUNT", help="Max money in a budget period; needs `prices`.")
 @click.option(
     "--budget-period", type=click.Choice(["daily", "monthly"], case_sensitive=False), help="Default: monthly."
 )

@@ -36,7 +36,9 @@ def _render(conversation: Conversation, template: PromptFormat) -> str:
             "{instruction}": instruction.strip() if template.strip_whitespace else instruction,
             "{system}": system,
         }
-        return re.sub(r"\{instruction\}|\{system\}", lambda found: values[found[0]], text)  # one pass: braces stay text
+        # One pass keeps a placeholder inside a message as text. No template library fits: in these templates every
+        # other brace is literal, so str.format fails on `{"a": 1}`, and Jinja on `{#` and `{{`.
+        return re.sub(r"\{instruction\}|\{system\}", lambda found: values[found[0]], text)
 
     message = systems[0] if systems else template.default_system_message
     present = message.strip() if template.strip_whitespace else message

@@ -6,7 +6,7 @@ from html import escape
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 260, 58, 18, 12, 44
 COLOURS = 6
-MOST_POINTS = 1000
+MAX_POINTS = 1000
 
 Point = tuple[float, float]
 
@@ -30,7 +30,7 @@ def _ticks(highest: float) -> list[float]:
 
 def _thinned(points: list[Point]) -> list[Point]:
     """Keeps the highest of each stretch, so that a large run's plot is small and still shows its outliers."""
-    size = math.ceil(len(points) / MOST_POINTS) or 1
+    size = math.ceil(len(points) / MAX_POINTS) or 1
     return [max(points[at : at + size], key=lambda point: point[::-1]) for at in range(0, len(points), size)]
 
 

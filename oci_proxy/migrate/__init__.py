@@ -1,4 +1,4 @@
-"""Turns another gateway's settings into ours: one module a gateway."""
+"""Turns another gateway's settings into ours: one module per gateway."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ from oci_proxy.settings.loading import validate_settings
 
 __all__ = ["Draft", "import_config"]
 
-# What marks each gateway's folder, most telling first.
+# The files to look for in a folder, the most specific first.
 MARKERS = ("config.py", "app/config.py", "litellm_config.yaml", "config.yaml", "config.yml", "models.yaml", ".env")
 KINDS = "jin38324's config.py, models.yaml or env file, Wang Defa's .env, a LiteLLM config, or a folder that holds one"
 

@@ -10,6 +10,7 @@ import yaml
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings.files import place_of, read_variables, resolve_path, typed
+from oci_proxy.settings.key_checks import why_not_a_key
 from oci_proxy.settings.sections import new_key
 
 # Other gateways' defaults, and the placeholders of example files.
@@ -18,6 +19,8 @@ PUBLIC_KEY = r"(?i)ocigenerativeai|sk-1234|.*(default[-_]key|your[-_].*key|key[-
 
 @dataclass
 class Draft:
+    """An imported config, with what was left out of it and the warnings for the user."""
+
     source: str
     settings: dict[str, Any]
     upstreams: list[dict[str, Any]] = field(default_factory=list)
@@ -32,14 +35,14 @@ class Draft:
 
     def set_keys(self, keys: list[str]) -> None:
         """These gateways listen on every address, so a key that anyone knows, or none, is not carried over."""
-        private = list(dict.fromkeys(str(key) for key in keys if not re.fullmatch(PUBLIC_KEY, key)))
+        private = list(dict.fromkeys(str(key) for key in keys if not _is_guessable(key)))
         self.settings["api_keys"] = private or [new_key()]
         if not keys:
             self.warnings.append("No client key was found, so a new one is under api_keys. Give it to your clients.")
         elif len(private) < len(set(keys)):
             self.warnings.append(
-                "A client key was a publicly known default, with which anyone could spend your OCI credit. It was "
-                f"left out. Give its clients {'another' if private else 'the new'} key under api_keys."
+                "A client key was a publicly known default or easy to guess, so anyone could spend your OCI credit. "
+                f"It was left out. Give its clients {'another' if private else 'the new'} key under api_keys."
             )
 
     def add_upstream(self, **fields: Any) -> str:
@@ -66,8 +69,12 @@ class Draft:
         return f"# Imported from {self.source}. Check it with `oci-proxy check --live`.\n{body}"
 
 
+def _is_guessable(key: str) -> bool:
+    return bool(re.fullmatch(PUBLIC_KEY, key) or why_not_a_key(key))
+
+
 def variables_over(dotenv: Path) -> dict[str, str]:
-    """The environment, over that file if it exists."""
+    """The variables of that `.env` file, if it exists, overridden by the environment."""
     return {**(read_variables(dotenv) if os.path.isfile(dotenv) else {}), **os.environ}
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.migrate.draft import Draft, mapping, mappings, portable_path, variables_over
-from oci_proxy.settings.files import Place, Text, place_of, read_document, read_text
+from oci_proxy.settings.files import LocatedText, Place, place_of, read_document, read_text
 
 DEFAULTS = {
     "PORT": 8088,
@@ -28,7 +28,7 @@ STANDARD_ENDPOINT = "https://inference.generativeai.{region}.oci.oraclecloud.com
 NO_EQUIVALENT = {"DEBUG": "prompts are never logged; see log_level, log_responses and history"}
 MODEL_KEYS = {"name", "model_id", "endpoint", "provider", "description"}
 KINDS = {"ondemand": None, "dedicated": None, "embedding": "embedding", "rerank": "rerank"}  # by section
-# Those that no other gateway's `.env` has.
+# No other gateway's `.env` has these variables.
 OWN_VARIABLES = {"DEFAULT_API_KEYS", "API_ROUTE_PREFIX", "OCI_CONFIG_FILE_KEY", "OCI_COMPARTMENT"}
 
 
@@ -132,7 +132,7 @@ def _read_values(path: Path, required: bool, variables: dict[str, str], draft: D
     for name in DEFAULTS:
         variable = "OCI_REGION" if name == "REGION" else name
         if variables.get(variable):
-            values[name] = Text.at(Place(variable), variables[variable])
+            values[name] = LocatedText.at(Place(variable), variables[variable])
             draft.warnings.append(f"{variable} was taken from the environment, which overrides config.py.")
     return values
 

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings.base import as_list
-from oci_proxy.settings.files import Place, like, parse_document, place_of, read_document, resolve_path
-from oci_proxy.settings.mistakes import explain
+from oci_proxy.settings.errors import explain
+from oci_proxy.settings.files import Place, parse_document, place_of, read_document, resolve_path, with_place_of
 from oci_proxy.settings.models import ModelDefinition
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -51,13 +51,13 @@ def _walk(entry: Any, open_files: tuple[Path, ...]) -> Found:
             yield from _walk(item, open_files)
     elif isinstance(entry, dict) and not _is_definition(entry):
         for name, body in entry.items():
-            yield from _define({like(name, "name"): name} | (body or {}))
+            yield from _define({with_place_of(name, "name"): name} | (body or {}))
     elif entry is not None:
         yield from _define(entry)
 
 
 def _is_definition(mapping: dict[str, Any]) -> bool:
-    """As opposed to a mapping of names to definitions."""
+    """Tells one definition from a mapping of names to definitions."""
     return any(value is not None and not isinstance(value, dict) for value in mapping.values())
 
 
@@ -75,7 +75,7 @@ def _named(name: str | Path, open_files: tuple[Path, ...]) -> Found:
             raise ConfigError(f"{path}: includes itself. Remove the entry that names it or its folder.")
         yield from _walk(read_document(path), (*open_files, path.resolve()))
     elif isinstance(name, str) and re.fullmatch(r"[a-z]+\.[\w.]+-[\w.-]+", name) and not name.endswith(SUFFIXES):
-        yield from _define({like(name, "name"): name})
+        yield from _define({with_place_of(name, "name"): name})
     else:
         raise ConfigError(
             f"{place_of(name) or 'models'}: there is no file or folder {path}. "
@@ -100,6 +100,6 @@ def _define(data: Any) -> Found:
     try:
         definition = ModelDefinition.model_validate(data)
     except ValidationError as error:
-        mistake = explain(error, ModelDefinition, data)
-        raise (mistake if place_of(data) else ConfigError(f"models: {mistake}")) from None
+        explained = explain(error, ModelDefinition, data)
+        raise (explained if place_of(data) else ConfigError(f"models: {explained}")) from None
     yield definition, place_of(data) or "models"

@@ -1,10 +1,9 @@
-"""Reads files as people really save them: text, YAML, JSON and `.env`.
+"""Reads text, YAML, JSON and `.env` files.
 
-Every scalar is kept as written, in a `Text` that knows where it stood. The setting that receives it decides what
-it means, so `no`, `010` and `1e3` stay strings where a string is meant, and any mistake can be given its line.
+Every scalar is kept as written, in a `LocatedText`. The setting that receives it decides what it means, so `no`,
+`010` and `1e3` stay strings where a string is meant, and any error can name its line.
 """
 
-import codecs
 import io
 import json
 import os
@@ -17,22 +16,16 @@ import yaml
 from dotenv.parser import parse_stream
 
 from oci_proxy.core.errors import ConfigError
+from oci_proxy.settings.repairs import LOADER, as_yaml
 
 MAX_VALUES = 200_000
-MAX_DEPTH = 100
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 
 
 @dataclass(frozen=True)
 class Place:
+    """Where a value was written."""
+
     source: str
     """A file's path, or a variable's name."""
     line: int | None = None
@@ -43,7 +36,9 @@ class Place:
         return f"{self.source}:{self.line}" if self.line else self.source
 
 
-class Text(str):
+class LocatedText(str):
+    """A string that remembers where it was written, and whether it was in quotes."""
+
     place: Place
     quoted: bool
 
@@ -55,14 +50,15 @@ class Text(str):
 
 
 def place_of(value: object) -> Place | None:
+    """A mapping's place is its first key's or, if it came from variables, its first value's."""
     if isinstance(value, dict):
-        value = next(iter(value), None)
-    return value.place if isinstance(value, Text) else None
+        return next((place_of(key) or place_of(item) for key, item in value.items()), None)
+    return value.place if isinstance(value, LocatedText) else None
 
 
-def like(original: str, value: str) -> str:
-    """A part of `original` that still knows where it stood."""
-    return Text.at(original.place, value, original.quoted) if isinstance(original, Text) else value
+def with_place_of(original: str, value: str) -> str:
+    """Gives `value` the place where `original` was written."""
+    return LocatedText.at(original.place, value, original.quoted) if isinstance(original, LocatedText) else value
 
 
 def unquote(value: str) -> str:
@@ -74,7 +70,7 @@ def unquote(value: str) -> str:
 
 
 def refuse_reference(value: str) -> None:
-    """Other tools expand these. Taken as text, one would be a key that anyone can guess, or a stray file's name."""
+    """Refuses `${NAME}` and the like, which as plain text would be a guessable key or a stray file's name."""
     if re.match(r"\s*(\$\{\w|\$[A-Z][A-Z0-9_]*(/|$)|os\.environ/\w)", value):
         raise ValueError("names a variable, and those are not expanded. Write the value, or use an OCI_PROXY_ variable")
 
@@ -87,37 +83,26 @@ def resolve_path(value: str | Path) -> Path:
 
 def read_text(path: Path) -> str:
     """The file's text with `\\n` line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    from bs4 import UnicodeDammit  # imported here, since a start with no files does not need it
+
     try:
-        text = _decode(Path(os.path.expanduser(path)).read_bytes())
+        data = Path(os.path.expanduser(path)).read_bytes()
     except FileNotFoundError:
         raise ConfigError(f"{path}: there is no such file.") from None
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
-    except ValueError:
-        raise ConfigError(f"{path}: is not text. Save it as UTF-8.") from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}.") from None
+    # Statistical detectors (chardet, charset-normalizer) misread or refuse short files. This call follows fixed rules.
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
+    text = (decoded.unicode_markup or "").lstrip("\ufeff").rstrip("\0\x1a")
+    if "\0" in text or decoded.contains_replacement_characters:
+        raise ConfigError(f"{path}: is not text. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    start = data.rstrip(b"\0")[:4096]
-    if encoding is None and start.count(0) > len(start) / 10:  # a stray NUL does not make it UTF-16
-        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding:
-            raise
-        text = data.decode("cp1252")
-    text = text.lstrip("\ufeff").rstrip("\0\x1a")
-    if "\0" in text:
-        raise ValueError("binary data")
-    return text
-
-
-def read_document(path: Path) -> Any:
-    """A YAML or JSON file as dicts, lists, `Text` and None."""
-    return _Parser(Place(str(path), folder=path.absolute().parent), own_lines=True).parse(read_text(path))
+def read_document(path: Path, max_values: int = MAX_VALUES) -> Any:
+    """A YAML or JSON file as dicts, lists, `LocatedText` and None."""
+    origin = Place(str(path), folder=path.absolute().parent)
+    return _Parser(origin, own_lines=True, max_values=max_values).parse(read_text(path))
 
 
 def parse_document(text: str) -> Any:
@@ -131,7 +116,7 @@ def typed(value: Any) -> Any:
         return {str(key): typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [typed(item) for item in value]
-    if isinstance(value, Text):
+    if isinstance(value, LocatedText):
         return str(value) if value.quoted else scalar(value)
     return value
 
@@ -146,9 +131,9 @@ def scalar(text: str) -> bool | int | float | str:
     return str(text)
 
 
-def read_variables(path: Path, prefix: str = "") -> dict[str, Text]:
-    """The variables of a `.env` file that start with `prefix`. Other programs' lines are not judged."""
-    variables: dict[str, Text] = {}
+def read_variables(path: Path, prefix: str = "") -> dict[str, LocatedText]:
+    """The variables of a `.env` file that start with `prefix`. Other programs' lines may be malformed."""
+    variables: dict[str, LocatedText] = {}
     for binding in parse_stream(io.StringIO(read_text(path))):
         written = binding.original.string
         line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
@@ -159,7 +144,7 @@ def read_variables(path: Path, prefix: str = "") -> dict[str, Text]:
         if name and name.startswith(prefix):
             if name in variables:
                 raise ConfigError(f"{place}: {name} is already set on line {variables[name].place.line}. Keep one.")
-            variables[name] = Text.at(place, unquote(binding.value or ""))
+            variables[name] = LocatedText.at(place, unquote(binding.value or ""))
     return variables
 
 
@@ -167,12 +152,13 @@ def read_variables(path: Path, prefix: str = "") -> dict[str, Text]:
 class _Parser:
     origin: Place
     own_lines: bool
+    max_values: int = MAX_VALUES
     values: int = 0
 
     def parse(self, text: str) -> Any:
-        text = _as_yaml(text)
         try:
-            nodes = _compose(text)
+            text = as_yaml(text)
+            nodes = list(yaml.compose_all(text, LOADER))
             documents = [(node, data) for node in nodes if (data := self._value(node)) is not None]
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error, text.split("\n")) from None
@@ -193,8 +179,8 @@ class _Parser:
     def _value(self, node: yaml.Node) -> Any:
         place = self._place(node.start_mark.line)
         self.values += 1
-        if self.values > MAX_VALUES:
-            raise ConfigError(f"{self.origin}: holds more than {MAX_VALUES:,} values, aliases included.")
+        if self.values > self.max_values:
+            raise ConfigError(f"{self.origin}: holds more than {self.max_values:,} values, aliases included.")
         if not node.tag.startswith("tag:yaml.org,2002:") or ":python/" in node.tag:
             raise ConfigError(f"{place}: a value that starts with `!` must be in quotes.")
         if isinstance(node, yaml.MappingNode):
@@ -204,18 +190,18 @@ class _Parser:
         if node.tag.endswith(":null"):
             return None
         if isinstance(node, yaml.ScalarNode) and node.style:
-            return Text.at(place, node.value, quoted=True)
+            return LocatedText.at(place, node.value, quoted=True)
         value = unquote(node.value)
-        return Text.at(place, value, quoted=value != node.value.strip())
+        return LocatedText.at(place, value, quoted=value != node.value.strip())
 
-    def _mapping(self, node: yaml.MappingNode) -> dict[Text, Any]:
-        found: dict[Text, Any] = {}
-        inherited: dict[Text, Any] = {}
+    def _mapping(self, node: yaml.MappingNode) -> dict[LocatedText, Any]:
+        found: dict[LocatedText, Any] = {}
+        inherited: dict[LocatedText, Any] = {}
         for key_node, value_node in node.value:
             place, value = self._place(key_node.start_mark.line), self._value(value_node)
             if not isinstance(key_node, yaml.ScalarNode):
                 raise ConfigError(f"{place}: a value that starts with `{{` or `[` must be in quotes.")
-            key = Text.at(place, unquote(key_node.value))
+            key = LocatedText.at(place, unquote(key_node.value))
             if key_node.tag.endswith(":merge"):
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):
@@ -246,33 +232,3 @@ class _Parser:
         else:
             fix = "Check the indentation and the colons up to here, and put a value that holds `: ` in quotes."
         return ConfigError(f"{self._place(index)}: is not valid YAML or JSON ({problem}). {fix}")
-
-
-def _compose(text: str) -> list[yaml.Node]:
-    loader, depth = getattr(yaml, "CSafeLoader", yaml.SafeLoader), 0
-    for event in yaml.parse(text, loader):  # composing recurses in C, where too much depth ends the process
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise RecursionError
-    return list(yaml.compose_all(text, loader))
-
-
-def _as_yaml(text: str) -> str:
-    """Rewrites, line for line, what JSON or a paste from a web page may hold and YAML may not."""
-    if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL):
-        text = fenced[1] + fenced[2]
-    text = re.sub(r"(?m)^[ \xa0-]*([\w-]+:?\xa0)?", lambda gap: gap[0].replace("\xa0", " "), text)
-    text = re.sub(r"(?m)^[ \t]+(?=$)|^[ \t]*\t(?=#)", "", text)
-    if not re.match(r"(\s*//.*\n)*\s*[\[{]", text):
-        return text
-    text = re.sub(r"(?m)^\s*?//.*", lambda comment: "\n" * comment[0].count("\n"), text)
-    text = re.sub(r"(?m)^[ \t]+", " ", text)
-    text = re.sub(r"[\x7f-\x9f\u2028\u2029\ufffe\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
-    return re.sub(r"(?i)\\\\|(\\ud[89ab]\w\w\\ud[c-f]\w\w)", _join_surrogates, text)
-
-
-def _join_surrogates(match: re.Match[str]) -> str:
-    try:
-        return str(json.loads(f'"{match[1]}"')) if match[1] else match[0]
-    except ValueError:
-        return match[0]

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from oci_proxy.settings.base import Mistake, Section
+from oci_proxy.settings.base import Section, SettingError
 from oci_proxy.settings.files import scalar
 
 Kind = Literal["chat", "embedding", "rerank"]
@@ -14,7 +14,7 @@ ApiFormat = Literal["generic", "cohere", "cohere_v2"]
 
 
 class Profile(Section):
-    """The defaults are plain GENERIC. A family's row overrides them, and a model's `profile` overrides that."""
+    """What a model accepts. Its family overrides these defaults, and its own `profile` overrides the family."""
 
     kind: Kind = "chat"
     """What the model does."""
@@ -49,7 +49,7 @@ class Profile(Section):
     media: list[Literal["image", "audio", "video", "document"]] = ["image", "audio", "video", "document"]
     """What it takes beside text."""
     max_images: PositiveInt | None = None
-    """Most images in a request."""
+    """Max images in a request."""
     media_links: bool = True
     """Whether it takes web addresses as well as `data:` URIs."""
     repairs: list[Literal["answer_calls", "pair_calls", "fill_call_text", "need_user_turn"]] = []
@@ -88,11 +88,13 @@ class Profile(Section):
     def _ranges_ascend(self) -> Self:
         for name, (lowest, highest) in self.ranges.items():
             if lowest > highest:
-                raise Mistake("must give the lowest value first", "ranges", name)
+                raise SettingError("must give the lowest value first", "ranges", name)
         return self
 
 
 class PromptFormat(Section):
+    """Templates that turn a conversation into one raw prompt."""
+
     system: str
     """Template for the system message, holding `{instruction}`."""
     user: str
@@ -123,6 +125,8 @@ class PromptFormat(Section):
 
 
 class Guardrails(Section):
+    """What OCI Guardrails looks for in a model's prompts."""
+
     harmful_content: Literal["allow", "block"] = "allow"
     """What to do with a prompt that OCI Guardrails finds harmful."""
     prompt_injection: Literal["allow", "block"] = "allow"
@@ -136,6 +140,8 @@ class Guardrails(Section):
 
 
 class ModelDefinition(Section):
+    """A model as clients see it, and where OCI serves it."""
+
     name: str
     """What clients call it."""
     model_id: str | None = None
@@ -178,9 +184,11 @@ class ModelDefinition(Section):
     def _check(self) -> Self:
         for key, names in (("name", [self.name]), ("aliases", self.aliases), ("fallbacks", self.fallbacks)):
             if not all(name and name.isprintable() for name in names):
-                raise Mistake("a model's name must be one line of text, and not empty", key)
+                raise SettingError("a model's name must be one line of text, and not empty", key)
         if self.name in self.fallbacks:
-            raise Mistake("a model cannot fall back to itself. Remove it from the list", "fallbacks")
+            raise SettingError("a model cannot fall back to itself. Remove it from the list", "fallbacks")
         if self.endpoint_id and "://" in self.endpoint_id:
-            raise Mistake("must be an OCID, which starts with ocid1.generativeaiendpoint, not a URL", "endpoint_id")
+            raise SettingError(
+                "must be an OCID, which starts with ocid1.generativeaiendpoint, not a URL", "endpoint_id"
+            )
         return self

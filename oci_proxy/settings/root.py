@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
@@ -15,13 +15,14 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings.addresses import STORE_SCHEMES, is_loopback, listen_host, page_origin, route_prefix, split_url
-from oci_proxy.settings.base import Mistake, Section
+from oci_proxy.settings.base import Section, SettingError, coerce
 from oci_proxy.settings.definitions import gather
 from oci_proxy.settings.files import refuse_reference, resolve_path
+from oci_proxy.settings.key_checks import ON
 from oci_proxy.settings.models import ModelDefinition
 from oci_proxy.settings.sections import (
     ApiKey,
@@ -34,14 +35,17 @@ from oci_proxy.settings.sections import (
     Tracing,
     UpstreamSettings,
 )
-from oci_proxy.settings.variables import PREFIX, EnvironmentSource
+from oci_proxy.settings.variables import PREFIX, own_variables, with_variables
 
 
 class Settings(Section, BaseSettings):
     """`Settings(**values)` adds only the `OCI_PROXY_*` variables; `load_settings` reads the files too."""
 
-    model_config = SettingsConfigDict(env_prefix=PREFIX, validate_default=False)
-    verbatim = ("state", "models")
+    # Decoding is off because `Section` reads more than JSON, such as lists with commas.
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_nested_delimiter="__", enable_decoding=False, validate_default=False
+    )
+    verbatim = ("state", "models", "api_keys")
 
     host: Annotated[str, AfterValidator(listen_host)] = "127.0.0.1"
     """The address to listen on."""
@@ -129,7 +133,8 @@ class Settings(Section, BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return init_settings, EnvironmentSource(settings_cls)
+        environment = cast(EnvSettingsSource, env_settings)
+        return init_settings, with_variables(environment, own_variables(environment))
 
     @field_validator("prefixes")
     @classmethod
@@ -138,6 +143,13 @@ class Settings(Section, BaseSettings):
             raise ValueError("needs at least one path, such as /v1")
         return list(dict.fromkeys(map(route_prefix, prefixes)))
 
+    @field_validator("api_keys", mode="before")
+    @classmethod
+    def _is_not_a_switch(cls, keys: Any) -> Any:
+        if isinstance(keys, str | int) and re.fullmatch(ON, str(keys).strip()):
+            raise ValueError("takes the keys themselves, and is no switch. `oci-proxy keys new NAME` makes one")
+        return coerce(list[ApiKey], keys)
+
     @field_validator("api_keys")
     @classmethod
     def _keys_differ(cls, keys: list[ApiKey]) -> list[ApiKey]:
@@ -145,9 +157,9 @@ class Settings(Section, BaseSettings):
         names: dict[str, int] = {}
         for index, key in enumerate(keys):
             if (first := digests.setdefault(key.digest, index)) != index:
-                raise Mistake(f"is the same key as api_keys[{first}]. Keep one", index)
+                raise SettingError(f"is the same key as api_keys[{first}]. Keep one", index)
             if (first := names.setdefault(key.name, index)) != index:
-                raise Mistake(f"is also the name of api_keys[{first}]. Rename one", index, "name")
+                raise SettingError(f"is also the name of api_keys[{first}]. Rename one", index, "name")
         return keys
 
     @field_validator("state", mode="before")
@@ -173,7 +185,7 @@ class Settings(Section, BaseSettings):
                 taken = any(other.name == name for other in upstreams)
                 upstreams[index] = upstream.model_copy(update={"name": f"{name}-{index + 1}" if taken else name})
             if any(other.name == upstreams[index].name for other in upstreams[:index]):
-                raise Mistake("another upstream has this name. Rename one", index, "name")
+                raise SettingError("another upstream has this name. Rename one", index, "name")
         return upstreams
 
     @field_validator("models", mode="before")
@@ -186,12 +198,12 @@ class Settings(Section, BaseSettings):
     def _parts_agree(self) -> Self:
         for index, key in enumerate(self.api_keys):
             if key.budget and key.budget.cost and not self.prices:
-                raise Mistake("a budget in money needs `prices`. Add them", "api_keys", index, "budget", "cost")
+                raise SettingError("a budget in money needs `prices`. Add them", "api_keys", index, "budget", "cost")
         if self.tls_key_file and not self.tls_cert_file:
-            raise Mistake("needs its certificate. Add `tls_cert_file`", "tls_key_file")
+            raise SettingError("needs its certificate. Add `tls_cert_file`", "tls_key_file")
         for name in ("tls_cert_file", "tls_key_file"):
             if (path := getattr(self, name)) and not os.path.isfile(path):
-                raise Mistake(f"there is no file {path}", name)
+                raise SettingError(f"there is no file {path}", name)
         if self.metrics_port and self.metrics_port == self.port:
-            raise Mistake("must differ from `port`, which serves /metrics to admin keys anyway", "metrics_port")
+            raise SettingError("must differ from `port`, which serves /metrics to admin keys anyway", "metrics_port")
         return self

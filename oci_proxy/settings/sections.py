@@ -20,7 +20,8 @@ from pydantic import (
 )
 
 from oci_proxy.settings.addresses import origin, split_url
-from oci_proxy.settings.base import Mistake, Section
+from oci_proxy.settings.base import Section, SettingError, coerce
+from oci_proxy.settings.key_checks import why_not_a_key
 
 MIB = 1024 * 1024
 
@@ -30,6 +31,8 @@ def new_key() -> str:
 
 
 class Budget(Section):
+    """A cap on one key's tokens or spending in a period."""
+
     period: Literal["daily", "monthly"] = "monthly"
     """When the budget starts afresh, in UTC."""
     tokens: PositiveInt | None = None
@@ -45,6 +48,8 @@ class Budget(Section):
 
 
 class ApiKey(Section):
+    """A client's key, with what it may use and how much."""
+
     name: str = ""
     """Shown in logs, usage and metrics. Default: `key-` and the start of the key's hash."""
     key: SecretStr | None = None
@@ -54,17 +59,19 @@ class ApiKey(Section):
     models: list[str] | None = None
     """Names or patterns of the models that it may see and use. Default: all."""
     requests_per_minute: PositiveInt | None = None
-    """Most requests in a minute."""
+    """Max requests in a minute."""
     tokens_per_minute: PositiveInt | None = None
-    """Most input plus output tokens in a minute."""
+    """Max input plus output tokens in a minute."""
     max_concurrent: PositiveInt | None = None
-    """Most requests in flight at once."""
+    """Max requests in flight at once."""
     budget: Budget | None = None
     """A daily or monthly cap."""
     expires: datetime | None = None
     """The date or time from which it is refused; UTC unless it names a zone."""
     admin: bool = False
     """May read metrics and the console's data, and withdraw models."""
+
+    verbatim = ("key",)
 
     @property
     def digest(self) -> bytes:
@@ -81,21 +88,32 @@ class ApiKey(Section):
     def from_text(cls, text: str) -> Any:
         return {"key_hash" if text.startswith("sha256:") else "key": text}
 
+    @field_validator("key", mode="before")
+    @classmethod
+    def _is_meant_as_a_key(cls, written: Any) -> Any:
+        key = coerce(SecretStr, written)
+        # The text as written knows the folder that a relative path starts from.
+        if isinstance(key, str) and (problem := why_not_a_key(written if isinstance(written, str) else key)):
+            raise ValueError(problem)
+        return key
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.key is None) == (self.key_hash is None):
             raise ValueError("needs either `key` or `key_hash`, and not both")
         if self.key is not None and not (self.key and self.key.get_secret_value().isprintable()):
-            raise Mistake("must be one line of text, and not empty. `oci-proxy keys new NAME` makes a key", "key")
+            raise SettingError("must be one line of text, and not empty. `oci-proxy keys new NAME` makes a key", "key")
         if self.key_hash is not None and not re.fullmatch(r"(sha256:)?[0-9a-fA-F]{64}", self.key_hash):
-            raise Mistake("must be `sha256:` and 64 hex digits, as `oci-proxy keys new` prints it", "key_hash")
+            raise SettingError("must be `sha256:` and 64 hex digits, as `oci-proxy keys new` prints it", "key_hash")
         if not self.name.isprintable() or len(self.name) > 100:
-            raise Mistake("must be one line of at most 100 characters", "name")
+            raise SettingError("must be one line of at most 100 characters", "name")
         self.name = self.name or f"key-{self.digest.hex()[:8]}"
         return self
 
 
 class UpstreamSettings(Section):
+    """One OCI region and compartment, and the credentials for it."""
+
     name: str = ""
     """Shown in logs and headers. Default: the region, else the profile, numbered if repeated."""
     auth: Literal[
@@ -147,21 +165,23 @@ class UpstreamSettings(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not re.fullmatch(r"[\w.:@/-]{0,100}", self.name, re.ASCII):
-            raise Mistake("is sent in a header, so use up to 100 ASCII letters, digits, dots and dashes", "name")
+            raise SettingError("is sent in a header, so use up to 100 ASCII letters, digits, dots and dashes", "name")
         if self.region:
             self.region = self.region.lower()
             if not re.fullmatch(r"[a-z0-9-]+", self.region):
-                raise Mistake("must be a region's identifier, such as us-chicago-1", "region")
+                raise SettingError("must be a region's identifier, such as us-chicago-1", "region")
         if self.genai_key and "auth" not in self.model_fields_set:
             self.auth = "genai_key"
         if self.auth == "genai_key" and not self.genai_key:
-            raise Mistake("`genai_key` needs the key itself. Add `genai_key: sk-...`", "auth")
+            raise SettingError("`genai_key` needs the key itself. Add `genai_key: sk-...`", "auth")
         if self.key_file and self.key_content:
-            raise Mistake("give `key_file` or `key_content`, not both", "key_content")
+            raise SettingError("give `key_file` or `key_content`, not both", "key_content")
         return self
 
 
 class Limits(Section):
+    """Sizes and timeouts that bound what one request or client can take."""
+
     request_bytes: PositiveInt = 64 * MIB
     """A request body, after decompression."""
     json_depth: int = Field(128, ge=8, le=200)
@@ -199,6 +219,8 @@ class Limits(Section):
 
 
 class Retries(Section):
+    """When a failed call is tried again, and when an upstream is ejected."""
+
     attempts: NonNegativeInt = 2
     """Further tries of one request, after each healthy upstream has had one."""
     backoff: NonNegativeFloat = 0.25
@@ -214,6 +236,8 @@ class Retries(Section):
 
 
 class Embeddings(Section):
+    """Defaults for embedding requests."""
+
     input_type: Literal["search_document", "search_query", "classification", "clustering"] = "search_document"
     """Used unless the request sets one. Changing it changes the vectors."""
     truncate: Literal["none", "start", "end"] = "end"
@@ -221,6 +245,8 @@ class Embeddings(Section):
 
 
 class StoredResponses(Section):
+    """How long, and how much, of the Responses API is stored."""
+
     store: bool = True
     """Keep Responses API results, for `previous_response_id` and `item_reference`."""
     retention_days: PositiveFloat = 7
@@ -230,6 +256,8 @@ class StoredResponses(Section):
 
 
 class Price(Section):
+    """A model's price per million tokens."""
+
     input: NonNegativeFloat = 0
     """For a million input tokens."""
     output: NonNegativeFloat = 0
@@ -239,6 +267,8 @@ class Price(Section):
 
 
 class History(Section):
+    """The optional log of whole requests and replies."""
+
     folder: Path | None = None
     """Where to write each exchange as JSON Lines. Default: nothing is written."""
     split_by: Literal["key", "model"] = "key"
@@ -250,6 +280,8 @@ class History(Section):
 
 
 class Tracing(Section):
+    """OpenTelemetry traces."""
+
     enabled: bool = False
     """Export spans over OTLP. Needs the `otel` extra."""
     endpoint: str | None = None

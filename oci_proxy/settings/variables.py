@@ -1,48 +1,46 @@
 """Settings from `OCI_PROXY_*` variables."""
 
-import os
 import re
 from collections.abc import Mapping
-from typing import Any
 
-from pydantic.fields import FieldInfo
-from pydantic_settings import PydanticBaseSettingsSource
+from pydantic_settings import EnvSettingsSource
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.settings.files import Place, Text, like, place_of, unquote
-from oci_proxy.settings.mistakes import nearest
+from oci_proxy.settings.errors import nearest
+from oci_proxy.settings.files import LocatedText, Place, unquote
 
 PREFIX = "OCI_PROXY_"
 CONFIG_VARIABLE = "OCI_PROXY_CONFIG"
-# Kubernetes gives every pod such variables for each Service, here oci-proxy or oci-proxy-anything.
+SYSTEM_CONFIG_VARIABLE = "OCI_PROXY_SYSTEM_CONFIG"
+FILE_VARIABLES = (CONFIG_VARIABLE, SYSTEM_CONFIG_VARIABLE)
+# Kubernetes sets these in every pod for each Service whose name starts with oci-proxy.
 SERVICE_LINK = r"OCI_PROXY_(\w+_)?(SERVICE_(HOST|PORT\w*)=.*|PORT_\d+_(TCP|UDP|SCTP)\w*=.*|PORT=(tcp|udp|sctp)://.*)"
 
 
-def environment() -> dict[str, Text]:
+def own_variables(source: EnvSettingsSource) -> dict[str, LocatedText]:
+    """The `OCI_PROXY_*` variables among those that `source` read from the environment."""
+    variables = {name.upper(): value or "" for name, value in source.env_vars.items()}
     return {
-        name.upper(): Text.at(Place(name), unquote(value))
-        for name, value in os.environ.items()
-        if name.upper().startswith(PREFIX)
+        name: LocatedText.at(Place(name), unquote(variables[name])) for name in variables if name.startswith(PREFIX)
     }
 
 
-def nest(variables: Mapping[str, Text], known: Mapping[str, object]) -> dict[str, Any]:
-    """The variables as the config file would hold them. An empty one counts as unset."""
-    data: dict[str, Any] = {}
-    for name, value in sorted(variables.items()):
-        if not value or name == CONFIG_VARIABLE or re.fullmatch(SERVICE_LINK, f"{name}={value}"):
-            continue
-        first, *rest = name.removeprefix(PREFIX).lower().split("__")
-        if first not in known:
+def with_variables(source: EnvSettingsSource, variables: Mapping[str, LocatedText]) -> EnvSettingsSource:
+    """Makes `source` read these variables, after refusing those that it would silently ignore."""
+    known = source.settings_cls.model_fields
+    settings = {
+        name: value
+        for name, value in variables.items()
+        if value and name not in FILE_VARIABLES and not re.fullmatch(SERVICE_LINK, f"{name}={value}")
+    }
+    for name, value in settings.items():
+        if (first := name.removeprefix(PREFIX).lower().partition("__")[0]) not in known:
             where = f"{value.place}: {name}" if value.place.line else name
             raise ConfigError(f"{where}: is not a setting. {_suggest(first, known)}")
-        node, key = data, first
-        for step in rest:
-            node, key = node.setdefault(like(value, key), {}), step
-            if not isinstance(node, dict):
-                raise ConfigError(f"{value.place}: sets a part of what {place_of(node)} sets as a whole. Keep one.")
-        node[like(value, key)] = value
-    return data
+        if whole := next((settings[other] for other in settings if name.startswith(f"{other}__")), None):
+            raise ConfigError(f"{value.place}: sets a part of what {whole.place} sets as a whole. Keep one.")
+    source.env_vars = {name.lower(): value for name, value in settings.items()}
+    return source
 
 
 def _suggest(name: str, known: Mapping[str, object]) -> str:
@@ -51,13 +49,3 @@ def _suggest(name: str, known: Mapping[str, object]) -> str:
     if section in known and key and guess in (section, None):
         guess = f"{section}__{key}"
     return f"Did you mean {PREFIX}{guess.upper()}?" if guess else "Remove it; `oci-proxy check` lists the settings."
-
-
-class EnvironmentSource(PydanticBaseSettingsSource):
-    """Unlike the stock source, it refuses unknown names, skips Kubernetes' own and leaves lists to be read later."""
-
-    def get_field_value(self, field: FieldInfo, field_name: str) -> tuple[Any, str, bool]:
-        return self().get(field_name), field_name, False
-
-    def __call__(self) -> dict[str, Any]:
-        return nest(environment(), self.settings_cls.model_fields)

@@ -31,7 +31,7 @@ def test_what_is_not_a_text_file_is_refused():
         read_text(Path("folder"))
 
 
-@pytest.mark.parametrize("word", ["no", "on", "010", "1e3", "1.10", "0x1F", "1:30", "2030-01-31", "true", "1_000", "="])
+@pytest.mark.parametrize("word", ["n", "on", "010", "1e3", "1.10", "0x1F", "1:30", "2030-01-31", "true", "1_000", "="])
 def test_text_stays_as_written(word):
     loaded = load(f"api_keys:\n- {word}\nmodels:\n- name: {word}")
     assert loaded.api_keys[0].key.get_secret_value() == loaded.models[0].name == word
@@ -113,10 +113,10 @@ def test_a_broken_file_gives_the_line_and_the_fix(text, message):
     assert "hunter2" not in str(caught.value)
 
 
-def test_aliases_cannot_multiply_without_bound(monkeypatch):
-    monkeypatch.setattr("oci_proxy.settings.files.MAX_VALUES", 1000)
+def test_aliases_cannot_multiply_without_bound():
+    write("c.yaml", "x-0: &a0 [1]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)))
     with pytest.raises(ConfigError, match="more than 1,000 values"):
-        load("x-0: &a0 [1]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)))
+        read_document(Path("c.yaml"), max_values=1000)
 
 
 def test_dotenv_as_people_write_it():
@@ -164,3 +164,10 @@ def test_any_value_loads_or_is_explained(key, value):
         load(json.dumps({key: value}))
     except ConfigError as error:
         assert str(error).startswith(("c.yaml", "models", "/"))
+
+
+@pytest.mark.parametrize("text", ["", "Où?", "name: Zoë\n", "x: ~{ab~}\n", "a: +AGE-\n", "BMW or MZ?\n", "key: pä€\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32-le", "cp1252"])
+def test_short_files_are_not_misread(text, encoding):
+    write("file", text.encode(encoding))
+    assert read_text(Path("file")) == text

@@ -12,7 +12,7 @@ def workspace(tmp_path, monkeypatch):
     for name in FOREIGN_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setattr("oci_proxy.settings.loading.SYSTEM_CONFIG", tmp_path / "etc/config.yaml")
+    monkeypatch.setenv("OCI_PROXY_SYSTEM_CONFIG", str(tmp_path / "etc/config.yaml"))
     monkeypatch.chdir(tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""The warnings of `oci-proxy check`: what the proxy starts with, but is unlikely to be meant."""
+"""The warnings of `oci-proxy check`: settings that are valid but probably wrong."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from oci_proxy.state.location import state_file
 from oci_proxy.upstream.account import read_account
 
 
-def doubts(settings: Settings, catalog: Catalog) -> Iterator[str]:
+def find_warnings(settings: Settings, catalog: Catalog) -> Iterator[str]:
     """After `--live`, `catalog` holds the discovered models too."""
     if (path := state_file(settings.state)) and os.path.isdir(path):
         yield f"state: {path} is a folder, so nothing can be stored. Name a file, such as {path / 'state.db'}."

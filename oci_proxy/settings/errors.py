@@ -9,11 +9,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.settings.base import Mistake, alternatives
+from oci_proxy.settings.base import SettingError, alternatives
 from oci_proxy.settings.files import Place, place_of
 
-MOST_SHOWN = 10
-Path = Sequence[str | int]
+MAX_SHOWN = 10
+KeyPath = Sequence[str | int]
 PROBLEMS = {
     "missing": "is required. Add it",
     "model_type": "must be a mapping, with `key: value` on each line",
@@ -23,17 +23,17 @@ PROBLEMS = {
     "too_short": "has too few entries",
     "bool_parsing": "must be true or false",
     "bool_type": "must be true or false",
-    "int_parsing": "must be a whole number, in digits with no unit or separator",
+    "int_parsing": "must be a whole number, in digits with no unit",
     "float_parsing": "must be a number such as 2.5, with no unit",
 }
 
 
 def explain(error: ValidationError, model: type[BaseModel], data: Any) -> ConfigError:
-    # A value that fits no member of a union fails once for each, and the first tells the most.
+    # A value that fits no member of a union fails once for each, and the first failure is the most useful.
     details = [item for item in error.errors() if not any(str(step).startswith("literal[") for step in item["loc"])]
-    lines = [_describe(item, model, data) for item in details[:MOST_SHOWN]]
-    if len(details) > MOST_SHOWN:
-        lines.append(f"There are {len(details) - MOST_SHOWN} more.")
+    lines = [_describe(item, model, data) for item in details[:MAX_SHOWN]]
+    if len(details) > MAX_SHOWN:
+        lines.append(f"There are {len(details) - MAX_SHOWN} more.")
     return ConfigError("\n".join(lines))
 
 
@@ -47,7 +47,7 @@ def _describe(details: ErrorDetails, model: type[BaseModel], data: Any) -> str:
     # Beside keys and indexes, pydantic's path names the union member that it tried.
     path = [step for step in details["loc"] if not str(step).startswith("function-")]
     cause = details.get("ctx", {}).get("error")
-    path += cause.path if isinstance(cause, Mistake) else ()
+    path += cause.path if isinstance(cause, SettingError) else ()
     place = _locate(data, path)
     if details["type"] == "extra_forbidden":
         problem = _unknown_key(str(path.pop()), model, path)
@@ -57,8 +57,10 @@ def _describe(details: ErrorDetails, model: type[BaseModel], data: Any) -> str:
     return ": ".join(str(part) for part in (place, key, problem) if part)
 
 
-def _unknown_key(key: str, model: type[BaseModel], path: Path) -> str:
+def _unknown_key(key: str, model: type[BaseModel], path: KeyPath) -> str:
     known = _keys_at(model, path)
+    if key.replace(".", "").isdecimal():
+        return "a comma ends a value inside `{ }`. Write the number with no comma, as in 1000 or 0.75."
     # `key:secret`, with no space, is read as one key.
     name, *rest = re.split(r"[:=\s]", key, maxsplit=1)
     if rest and name in known:
@@ -74,7 +76,7 @@ def _unknown_key(key: str, model: type[BaseModel], path: Path) -> str:
     return f"unknown key{shown}. The keys here are {', '.join(known)}."
 
 
-def _keys_at(model: Any, path: Path) -> list[str]:
+def _keys_at(model: Any, path: KeyPath) -> list[str]:
     for step in path:
         if get_origin(model) in (list, dict):
             model = get_args(model)[-1]
@@ -85,7 +87,7 @@ def _keys_at(model: Any, path: Path) -> list[str]:
     return list(getattr(model, "model_fields", ()))
 
 
-def _locate(data: Any, path: Path) -> Place | None:
+def _locate(data: Any, path: KeyPath) -> Place | None:
     """Where the deepest part of `path` that exists was written."""
     place = None if path and isinstance(data, dict) and path[0] in data else place_of(data)
     for step in path:
@@ -93,6 +95,7 @@ def _locate(data: Any, path: Path) -> Place | None:
             data = data[step]
             place = place_of(data) or place
         elif isinstance(data, dict) and str(step) in data:
-            place = place_of(next(key for key in data if key == str(step))) or place
-            data = data[str(step)]
+            key = next(key for key in data if key == str(step))
+            data = data[key]
+            place = place_of(key) or place_of(data) or place
     return place
