@@ -91,10 +91,12 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: there is no such file.") from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}.") from None
+    if not data:  # the library would log a failure
+        return ""
     # Statistical detectors (chardet, charset-normalizer) misread or refuse short files. This call follows fixed rules.
     decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
     text = (decoded.unicode_markup or "").lstrip("\ufeff").rstrip("\0\x1a")
-    if "\0" in text or decoded.contains_replacement_characters:
+    if "\0" in text or (text and decoded.contains_replacement_characters):
         raise ConfigError(f"{path}: is not text. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
