@@ -86,8 +86,9 @@ class KeyUsage:
         """Leaves out what no longer counts. Changing the result never changes `row`."""
         if row is None:
             return cls({}, {}, {})
+        oldest, newest = now - MINUTE, now + MINUTE
         return cls(
-            {int(entry[0]): entry for entry in row["window"] if -MINUTE < now - entry[0] < MINUTE},
+            {int(entry[0]): entry for entry in row["window"] if oldest < entry[0] < newest},
             # An end that is too far ahead was written under a wrong clock.
             {worker: hold for worker, hold in row["holds"].items() if 0 < hold[0] - now < MINUTE},
             {**row["spent"]},
@@ -162,6 +163,7 @@ class KeyUsage:
     def _describe(self, key: ApiKey, tokens: int, now: float) -> Ticket:
         """Of a token rate and a token budget, the headers give the one that has less left."""
         ticket = Ticket(key.name, now, tokens, holds_slot=bool(key.max_concurrent))
+        newest_first = sorted(self.window, reverse=True)
         gauges: list[tuple[float, str, float, float]] = []  # remaining, kind, limit, seconds until it resets
         if (limit := key.max_concurrent) and not key.requests_per_minute:
             gauges.append((limit - self._in_flight(REQUESTS), "requests", limit, 1))
@@ -170,7 +172,8 @@ class KeyUsage:
             ("tokens", TOKENS, key.tokens_per_minute),
         ):
             if limit:
-                latest = max((entry[0] for entry in self.window.values() if entry[column] > 0), default=now - MINUTE)
+                entries = (self.window[second] for second in newest_first)
+                latest = next((entry[0] for entry in entries if entry[column] > 0), now - MINUTE)
                 gauges.append((limit - self._used(column), kind, limit, latest + MINUTE - now))
         if budget := key.budget:
             spent_tokens, cost, renewal = self._period(budget, now)

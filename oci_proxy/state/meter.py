@@ -67,7 +67,7 @@ class _Sync:
         for key, (requests, tokens) in self.in_flight.items():
             by_key[key].hold(self.worker, requests, tokens, now)
         outcomes = [by_key[each.key.name].admit(each.key, each.tokens, self.worker, now) for each in self.admissions]
-        seen = {key: usage.dump() for key, usage in by_key.items()}
+        seen = {key: by_key[key].dump() for key in by_key}
         for key, row in seen.items():
             if row != rows.get(ACCOUNT + key):
                 tx.put(ACCOUNT + key, row)

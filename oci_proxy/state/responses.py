@@ -23,13 +23,12 @@ class ResponseStore:
     def __init__(self, executor: StoreExecutor, settings: StoredResponses) -> None:
         self.settings = settings
         self._executor = executor
-        self._clock = executor.clock
         self._has_failed = False  # The executor's health does not show this, since a full disk can still be read.
 
     async def check_writable(self) -> None:
         """After a failure, raises until the store accepts a write again, so that no answer is paid for and lost."""
         if self._has_failed:
-            await self._run(lambda store: transact(store, lambda tx: tx.put("probe", self._clock()), GUARDS), ADVICE)
+            await self._run(lambda store: self._write(store, lambda tx: tx.put("probe", tx.now)), ADVICE)
             self._has_failed = False
 
     async def save(self, owner: str, response: Json, input_items: list[Json], previous_id: str | None) -> None:
@@ -40,7 +39,7 @@ class ResponseStore:
             if new.size > self.settings.max_bytes:
                 problem = f"This response needs more than {self.settings.max_bytes} bytes (responses.max_bytes)."
                 raise BadRequest(problem + ADVICE, "store", "response_too_large")
-            transact(store, lambda tx: rows.save(tx, new, self._clock()), GUARDS)
+            self._write(store, lambda tx: rows.save(tx, new, tx.now))
             with suppress(StoreError):
                 self._trim(store, spared=new.name)
 
@@ -48,16 +47,16 @@ class ResponseStore:
 
     async def get(self, owner: str, response_id: str) -> Json | None:
         name = rows.digest(owner, response_id)
-        return await self._run(lambda store: transact(store, lambda tx: rows.load(tx, name, self._cutoff())))
+        return await self._run(lambda store: self._read(store, lambda tx: rows.load(tx, name, self._cutoff(tx.now))))
 
     async def history(self, owner: str, response_id: str) -> list[Json] | None:
         """Every item of the chain through this response, oldest first, or None. Renews the conversation."""
         name = rows.digest(owner, response_id)
 
         def job(store: Store) -> list[Json] | None:
-            found = transact(store, lambda tx: rows.conversation(tx, name, self._cutoff(), own_output=True))
+            found = self._read(store, lambda tx: rows.conversation(tx, name, self._cutoff(tx.now), own_output=True))
             if found:
-                self._try_write(store, lambda tx: rows.renew(tx, [name], self._clock()))
+                self._try_write(store, lambda tx: rows.renew(tx, [name], tx.now))
             return found[0] if found else None
 
         return await self._run(job)
@@ -67,7 +66,7 @@ class ResponseStore:
         name = rows.digest(owner, response_id)
 
         def job(store: Store) -> list[Json] | None:
-            found = transact(store, lambda tx: rows.conversation(tx, name, self._cutoff(), own_output=False))
+            found = self._read(store, lambda tx: rows.conversation(tx, name, self._cutoff(tx.now), own_output=False))
             if found:
                 self._try_write(store, lambda tx: rows.index_inputs(tx, owner, name, found[1]))
             return found[0] if found else None
@@ -78,9 +77,9 @@ class ResponseStore:
         """Those of the items that are known. Renews the responses that hold them."""
 
         def job(store: Store) -> dict[str, Json]:
-            found, holders = transact(store, lambda tx: rows.find_items(tx, owner, ids, self._cutoff()))
+            found, holders = self._read(store, lambda tx: rows.find_items(tx, owner, ids, self._cutoff(tx.now)))
             if holders:
-                self._try_write(store, lambda tx: rows.renew(tx, holders, self._clock()))
+                self._try_write(store, lambda tx: rows.renew(tx, holders, tx.now))
             return found
 
         return await self._run(job) if ids else {}
@@ -90,7 +89,7 @@ class ResponseStore:
         name = rows.digest(owner, response_id)
 
         def job(store: Store) -> bool:
-            deleted = transact(store, lambda tx: rows.delete(tx, name, self._cutoff()), GUARDS)
+            deleted = self._write(store, lambda tx: rows.delete(tx, name, self._cutoff(tx.now)))
             with suppress(StoreError):
                 self._trim(store)
             return deleted
@@ -109,10 +108,16 @@ class ResponseStore:
             error.message += advice
             raise
 
+    def _read(self, store: Store, work: Callable[[Transaction], T]) -> T:
+        return transact(store, work, (), self._executor.clock)
+
+    def _write(self, store: Store, work: Callable[[Transaction], T]) -> T:
+        return transact(store, work, GUARDS, self._executor.clock)
+
     def _try_write(self, store: Store, work: Callable[[Transaction], None]) -> None:
         """For a write that follows a read, since what was read is still good on a full disk."""
         with suppress(StoreError):
-            transact(store, work, GUARDS)
+            self._write(store, work)
 
     def _trim(self, store: Store, spared: str | None = None) -> bool:
         """Returns whether more may be left to remove."""
@@ -125,10 +130,10 @@ class ResponseStore:
                 rows.drop(tx, place)
             return bool(place)
 
-        if not transact(store, find, (), self._clock):
+        if not self._read(store, find):
             return False
-        return all(transact(store, drop, GUARDS, self._clock) for _ in range(MAX_DROPS))
+        return all(self._write(store, drop) for _ in range(MAX_DROPS))
 
-    def _cutoff(self, now: float | None = None) -> float:
+    def _cutoff(self, now: float) -> float:
         """A conversation that was last used before this moment has expired."""
-        return max((self._clock() if now is None else now) - self.settings.retention_days * DAY, 0)
+        return max(now - self.settings.retention_days * DAY, 0)

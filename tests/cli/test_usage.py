@@ -2,7 +2,9 @@ import asyncio
 import csv
 import io
 import json
+import sqlite3
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -139,3 +141,11 @@ def test_periods(options, start, end):
 )
 def test_a_bad_period(arguments, words):
     assert words in usage(*arguments, status=2).stderr
+
+
+@pytest.mark.parametrize("value", ["{", "[1, 2]", "7"])
+def test_a_damaged_row_is_named_as_the_cause(location, value):
+    record(location, ("ci", "big", 1))
+    with closing(sqlite3.connect(location)) as db, db:
+        db.execute("UPDATE state SET value = ? WHERE name LIKE 'usage/%'", [value])
+    assert "cannot be read: it holds a damaged row (of the kind 'usage')." in usage(status=1).output
