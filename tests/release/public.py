@@ -13,6 +13,12 @@ import aiohttp
 HERE = Path(__file__).parent
 SURFACE = json.loads((HERE / "surface.json").read_text())
 LLAMA = "meta.llama-3.3-70b-instruct"
+PYTHON_NAMES = {
+    name: {entry[len(name) + 1 : -1] for entry in SURFACE["python"] if entry.startswith(f"{name}(")}
+    for name in SURFACE["python"]
+    if "(" not in name
+}
+"""Each public name, with the names of its arguments."""
 
 # Budgets start afresh each month, so the program runs with its clock set to a given moment.
 LAUNCHER = """

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from oci_proxy.emulator import Emulator
 from oci_proxy.server.app import create_app, create_runner
 from oci_proxy.settings import Settings
-from tests.release.public import LLAMA, SURFACE, Client
+from tests.release.public import HERE, LLAMA, PYTHON_NAMES, SURFACE, Client
 
 KEY = "sk-release-admin"
 MESSAGES = {"model": LLAMA, "max_tokens": 50, "messages": [{"role": "user", "content": "Hello"}]}
@@ -65,11 +65,7 @@ def test_settings():
 
 
 def test_python_names_and_arguments():
-    released = {}
-    for entry in SURFACE["python"]:
-        name, _, argument = entry.removesuffix(")").partition("(")
-        released.setdefault(name, set()).update([argument] if argument else [])
-    for name, arguments in released.items():
+    for name, arguments in PYTHON_NAMES.items():
         found = pkgutil.resolve_name(name)
         assert callable(found), name
         if arguments:
@@ -78,6 +74,13 @@ def test_python_names_and_arguments():
             # A program written against the release cannot pass an argument that came later.
             for added in (parameters[other] for other in set(parameters) - arguments):
                 assert added.default is not added.empty or added.kind in (added.VAR_POSITIONAL, added.VAR_KEYWORD), name
+
+
+def test_the_manual_lists_the_public_python_names():
+    section = (HERE.parents[1] / "docs/operating.md").read_text().partition("### Public Python names")[2]
+    rows = re.findall(r"^\| `(oci_proxy[\w.]*)` \|(.*)", section.partition("\n#")[0], re.MULTILINE)
+    listed = {f"{module}.{name}" for module, names in rows for name in re.findall(r"`(\w+)`", names)}
+    assert listed == set(PYTHON_NAMES)
 
 
 async def test_routes(stack, identity, tmp_path):

@@ -1,0 +1,2 @@
+# It needs the release installed, so only `make test-upgrade` runs it.
+collect_ignore = ["test_upgrade.py"]
