@@ -7,7 +7,7 @@ ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow chaos chaos-short lint docs test-clients test-live fuzz bench pins clean
+.PHONY: run test test-slow test-upgrade chaos chaos-short lint docs test-clients test-live fuzz bench bench-guard pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
@@ -17,6 +17,11 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -rs -n 2 -m slow $(ARGS)
+
+# Installs the released commit in .venv-released, and opens the state that it writes. Needs Redis or Valkey.
+test-upgrade: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.released
+	$(BIN)/python -m pytest -q tests/release/test_upgrade.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,6 +42,10 @@ test-live: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.overhead $(ARGS)
+
+bench-guard: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.overhead --check --workloads guard \
+		--subjects thread,released-thread,asyncio,released-asyncio $(ARGS)
 
 fuzz: $(VENV)/.dev
 	@$(INSTALL) atheris==3.0.0

@@ -8,7 +8,7 @@ import re
 import resource
 import signal
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -16,16 +16,22 @@ from pathlib import Path
 import click
 
 from benchmarks.overhead import chart, report
+from benchmarks.overhead.guard import measure_guard
+from benchmarks.overhead.overrides import BadOverride, Override, parse_override
 from benchmarks.overhead.process import find_py_spy
 from benchmarks.overhead.results import Results
+from benchmarks.overhead.rig import open_rig
 from benchmarks.overhead.schedule import measure
-from benchmarks.overhead.subjects import ROOT, SUBJECTS, Unavailable
+from benchmarks.overhead.subjects import RELEASED, ROOT, SUBJECTS, Unavailable, with_overrides
 from benchmarks.overhead.targets import TRANSPORTS, judge
 from benchmarks.overhead.workloads import WORKLOADS
+from benchmarks.released import InstallError
 
 FOLDER = ROOT / "build/bench"
 PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/overhead.svg"
 OPEN_FILES = 8192
+GUARD = "guard"
+ALL_WORKLOADS = [*WORKLOADS, GUARD]
 
 
 def _some_of(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -47,7 +53,15 @@ def _machine() -> str:
     )
 
 
-def _run(subjects: list[str], workloads: list[str], rounds: int, limit: float, profile: bool) -> Results:
+def _run(
+    subjects: list[str],
+    workloads: list[str],
+    overrides: Sequence[Override],
+    rounds: int,
+    guard_rounds: int,
+    limit: float,
+    profile: bool,
+) -> Results:
     if sys.platform != "linux":
         raise click.ClickException("The benchmark reads CPU time and memory from Linux, and runs only there.")
     if profile and not find_py_spy():
@@ -55,22 +69,45 @@ def _run(subjects: list[str], workloads: list[str], rounds: int, limit: float, p
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
     results = Results(date.today().isoformat(), _machine(), rounds)
+    results.overrides = [f"{path}={json.dumps(value, default=str)}" for path, value in overrides]
     for name in subjects:
         try:
             results.versions[name] = SUBJECTS[name].prepare()
         except Unavailable as reason:
             results.skipped[name] = str(reason)
+        except InstallError as error:
+            raise click.ClickException(str(error)) from None
+    ready = {name: with_overrides(name, overrides) for name in results.versions}
+
+    async def measure_all() -> None:
+        async with open_rig() as rig:
+            await measure(results, ready, rig, [name for name in workloads if name != GUARD], limit, FOLDER, profile)
+            if GUARD in workloads:
+                await measure_guard(results, ready, rig, guard_rounds, limit, FOLDER)
+
     # However it is stopped, the subjects are stopped with it.
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
-    asyncio.run(measure(results, workloads, limit, FOLDER, profile))
+    try:
+        asyncio.run(measure_all())
+    except* BadOverride as group:
+        raise click.UsageError(str(group.exceptions[0])) from None
     return results
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.option("--subjects", type=_some_of(SUBJECTS), default="all", metavar="A,B", help=", ".join(SUBJECTS))
-@click.option("--workloads", type=_some_of(WORKLOADS), default="all", metavar="A,B", help=", ".join(WORKLOADS))
+@click.option("--workloads", type=_some_of(ALL_WORKLOADS), default="all", metavar="A,B", help=", ".join(ALL_WORKLOADS))
 @click.option("--rounds", type=click.IntRange(min=1), default=3, help="Turns that each subject gets at a workload.")
+@click.option("--guard-rounds", type=click.IntRange(min=1), default=9, help="Rounds of the guard beside the release.")
+@click.option(
+    "--set",
+    "overrides",
+    type=parse_override,
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An extra setting for the working tree's subjects alone. Can be repeated.",
+)
 @click.option("--limit", type=click.FloatRange(min=1), default=20, help="Seconds that one turn may take.")
 @click.option("--profile", is_flag=True, help="Run py-spy on oci-proxy, which makes its figures worse.")
 @click.option("--write-docs", is_flag=True, help="Put the figures of a full run into docs/performance.md.")
@@ -80,6 +117,8 @@ def main(
     subjects: list[str],
     workloads: list[str],
     rounds: int,
+    guard_rounds: int,
+    overrides: tuple[Override, ...],
     limit: float,
     profile: bool,
     write_docs: bool,
@@ -87,21 +126,29 @@ def main(
     check: bool,
 ) -> None:
     """Measure oci-proxy beside its peers, on loopback. Logs, raw figures and profiles go to build/bench."""
-    full = (subjects, workloads, profile) == (list(SUBJECTS), list(WORKLOADS), False)
+    full = (subjects, workloads, profile, overrides) == (list(SUBJECTS), ALL_WORKLOADS, False, ())
     if (write_docs or reuse) and not full:
-        raise click.UsageError("--write-docs and --reuse take a full run: no --subjects, --workloads or --profile.")
+        raise click.UsageError(
+            "--write-docs and --reuse take a full run: no --subjects, --workloads, --set or --profile."
+        )
+    if workloads == [GUARD] and not any(set(pair) <= set(subjects) for pair in RELEASED.items()):
+        raise click.UsageError("The guard needs a transport and its release, as in --subjects thread,released-thread.")
     FOLDER.mkdir(parents=True, exist_ok=True)
     raw, picture = (FOLDER / "full.json", CHART) if full else (FOLDER / "partial.json", FOLDER / "partial.svg")
     if reuse and not raw.exists():
         raise click.ClickException(f"There is no full run in {raw}.")
-    results = Results(**json.loads(raw.read_text())) if reuse else _run(subjects, workloads, rounds, limit, profile)
+    if reuse:
+        results = Results(**json.loads(raw.read_text()))
+    else:
+        results = _run(subjects, workloads, overrides, rounds, guard_rounds, limit, profile)
     raw.write_text(json.dumps(asdict(results), indent=1))
     click.echo(report.render(results))
-    picture.write_text(chart.draw(results))
-    click.echo(f"\nDrew {picture.relative_to(ROOT)}", err=True)
+    if workloads != [GUARD]:
+        picture.write_text(chart.draw(results))
+        click.echo(f"\nDrew {picture.relative_to(ROOT)}", err=True)
     if write_docs:
         report.write_docs(PAGE, results, CHART)
-    failed = any(results.failure(workload, transport) for workload in workloads for transport in TRANSPORTS)
+    failed = any(results.failure(workload, transport) for workload in results.failures for transport in TRANSPORTS)
     sys.exit(failed or (check and any(verdict.outcome == "MISSED" for verdict in judge(results))))
 
 

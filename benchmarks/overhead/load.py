@@ -79,6 +79,36 @@ class Load:
         return len(exchanges)
 
 
+class Clients:
+    """Connections that are kept between calls, so that opening them is no part of what is measured."""
+
+    def __init__(self, load: Load, target: Target) -> None:
+        self._load = load
+        self._target = target
+        self._connections: list[Connection] = []
+        self._exchanges: list[Exchange] = []
+
+    async def open(self, count: int) -> None:
+        self._connections += [await self._load.connect(self._target) for _ in range(count)]
+
+    async def send(self, payload: Payload, each: int) -> int:
+        """Every client sends `each` requests, one after another. Returns how many were answered."""
+
+        async def client(connection: Connection) -> None:
+            for _ in range(each):
+                self._exchanges.append(await self._load.send(connection, self._target, payload))
+                await connection.end()
+
+        async with asyncio.TaskGroup() as group:
+            for connection in self._connections:
+                group.create_task(client(connection))
+        return each * len(self._connections)
+
+    async def finish(self) -> None:
+        for exchange in self._exchanges:
+            check_whole(exchange, self._target.translates)
+
+
 class Streams:
     """They stay open and silent between calls, so that CPU and memory can be read with nothing in motion."""
 

@@ -37,7 +37,7 @@ class Process:
     @property
     def pid(self) -> int:
         if self._child is None or self._child.poll() is not None:
-            raise Failed(f"it exited; see {self.log.name}")
+            raise Failed(f"it exited; see build/bench/{self.log.name}")
         return self._child.pid
 
     def target(self, tls: bool = False, key: str = KEY) -> Target:

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from benchmarks.overhead.results import Results, ratios, with_spread
 from benchmarks.overhead.subjects import SUBJECTS
-from benchmarks.overhead.targets import judge
+from benchmarks.overhead.targets import GUARD_TARGETS, judge
 
 BEGIN, END = "<!-- figures: begin -->", "<!-- figures: end -->"
 SCALES = {"s": 1, "ms": 1e3, "µs": 1e6, "MB": 1e-6, "KB": 1e-3, "B": 1, "x": 1}
 
 
 class Row(NamedTuple):
+    """One figure of one workload, as a row of the tables."""
+
     title: str
     workload: str
     name: str
@@ -54,6 +56,9 @@ ROWS = [
     Row("CPU for ten times the messages", "messages-x10", "growth", "x", False),
     Row("CPU for ten times the events", "events-x10", "growth", "x", False),
     Row("Memory gained per event", "length", "memory_per_event", "B", False),
+    Row("Guard: CPU per small request", "guard-small", "cpu", "ms", False),
+    Row("Guard: CPU per 400 KB request", "guard-agent", "cpu", "ms", False),
+    Row("Guard: CPU per event", "guard-events", "cpu", "µs", False),
 ]
 
 
@@ -82,7 +87,12 @@ def _comparison(results: Results, title: str, base: str | None) -> list[str]:
 
 
 def _notes(results: Results) -> list[str]:
-    notes = []
+    notes = [f"oci-proxy ran with the extra setting `{override}`." for override in results.overrides]
+    if guarded := results.figures.get("guard-small"):
+        notes.append(
+            f"The guard's rounds: {max(map(len, guarded.values()))}. For a ratio over the release's, the brackets hold "
+            "the median's 95% confidence interval, or the range if there are under six rounds."
+        )
     if signatures := [1e3 * value for s in results.versions for value in results.values("small", s, "signature")]:
         notes.append(f"One RSA-2048 signature takes {with_spread(signatures, ' ms')}. The two relays do not sign.")
     if "litellm" in results.versions:
@@ -95,13 +105,14 @@ def _notes(results: Results) -> list[str]:
 
 def render(results: Results) -> str:
     versions = ", ".join(f"{SUBJECTS[subject].title} {version}" for subject, version in results.versions.items())
+    rounds = f"Rounds: {results.rounds}. " if set(results.figures) - set(GUARD_TARGETS) else ""
     complete = {*results.figures, *results.failures} == {row.workload for row in ROWS}
     verdicts = [list(astuple(verdict)) for verdict in judge(results) if verdict.measured or complete]
     return "\n".join(
         [
             f"Measured on {results.date}: {results.machine}.",
             f"Subjects: {versions}.",
-            f"Rounds: {results.rounds}. Each figure is their median, with the lowest and highest in brackets.",
+            f"{rounds}Each figure is the median of its rounds, with the lowest and highest in brackets.",
             "",
             *_comparison(results, "Measured", None),
             *_comparison(results, "Over the pass-through's, round by round", "passthrough"),

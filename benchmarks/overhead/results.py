@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Results:
+    """Everything that one run measured."""
+
     date: str
     machine: str
     rounds: int
@@ -17,6 +19,8 @@ class Results:
     """By workload, then subject, then round."""
     failures: dict[str, dict[str, str]] = field(default_factory=dict)
     """By workload, then subject."""
+    overrides: list[str] = field(default_factory=list)
+    """The extra settings of the working tree's subjects."""
 
     def failure(self, workload: str, subject: str) -> str | None:
         return self.failures.get(workload, {}).get(subject)
@@ -29,6 +33,14 @@ class Results:
 
 def ratios(above: list[float], below: list[float]) -> list[float]:
     return [a / b if b > 0 else math.inf for a, b in zip(above, below, strict=False)]
+
+
+def median_interval(values: list[float]) -> tuple[float, float]:
+    """Bounds that hold the true median with 95% confidence, by the sign test. Under six values give their range."""
+    count, dropped = len(values), 0
+    while sum(math.comb(count, below) for below in range(dropped + 2)) / 2**count <= 0.025:
+        dropped += 1
+    return sorted(values)[dropped], sorted(values)[-1 - dropped]
 
 
 def number(value: float) -> str:

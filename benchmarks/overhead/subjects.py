@@ -5,14 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import yaml
 
+from benchmarks import released
+from benchmarks.overhead.overrides import Override, apply_overrides
 from benchmarks.overhead.rig import Rig
 from oci_proxy import __version__
 
@@ -21,6 +23,7 @@ LITELLM_VERSION = "1.108.22"
 LITELLM_HOME = ROOT / ".venv-litellm"
 LITELLM_LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 KEY, LIMITED_KEY = "sk-benchmark-throwaway", "sk-benchmark-throwaway-limited"
+SERVE = ("-m", "oci_proxy", "serve", "--config", "config.yaml")
 MODEL_ID = "meta.llama-4-maverick-17b-128e-instruct-fp8"
 IDENTITY = {
     "region": "us-chicago-1",
@@ -30,16 +33,21 @@ IDENTITY = {
     "fingerprint": ":".join(["ab"] * 16),
 }
 
+RELEASED = {"thread": "released-thread", "asyncio": "released-asyncio"}
+"""For each transport, the subject that runs the released commit on it."""
+
 Launch = tuple[list[str], dict[str, str]]
 """A command and its environment."""
 
 
 class Unavailable(Exception):
-    pass
+    """A peer cannot be run here, so the benchmark goes on without it."""
 
 
 @dataclass(frozen=True)
 class Subject:
+    """A program that is measured."""
+
     title: str
     prepare: Callable[[], str]
     """Returns its version, or raises `Unavailable`."""
@@ -47,9 +55,10 @@ class Subject:
     """Writes its config into the folder, for the port."""
     translates: bool = True
     ours: bool = False
+    """Whether it is the working tree's code."""
 
 
-def _oci_proxy(transport: str, rig: Rig, folder: Path, port: int) -> Launch:
+def _write_config(transport: str, rig: Rig, folder: Path, port: int, overrides: Sequence[Override] = ()) -> None:
     def hashed(name: str, key: str) -> dict[str, str]:
         return {"name": name, "key_hash": f"sha256:{hashlib.sha256(key.encode()).hexdigest()}"}
 
@@ -68,8 +77,18 @@ def _oci_proxy(transport: str, rig: Rig, folder: Path, port: int) -> Launch:
         "upstreams": [{"name": name, "endpoint": origin} | sign_in for name, origin in rig.origins.items()],
         "models": [{"name": name, "model_id": MODEL_ID, "upstreams": [name]} for name in rig.origins],
     }
+    apply_overrides(config, overrides)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    return [sys.executable, "-m", "oci_proxy", "serve", "--config", "config.yaml"], {"PYTHONPATH": str(ROOT)}
+
+
+def _oci_proxy(transport: str, overrides: Sequence[Override], rig: Rig, folder: Path, port: int) -> Launch:
+    _write_config(transport, rig, folder, port, overrides)
+    return [sys.executable, *SERVE], {"PYTHONPATH": str(ROOT)}
+
+
+def _released(transport: str, rig: Rig, folder: Path, port: int) -> Launch:
+    _write_config(transport, rig, folder, port)
+    return [str(released.PYTHON), *SERVE], {}
 
 
 def _install_litellm() -> str:
@@ -138,9 +157,17 @@ def _passthrough(rig: Rig, folder: Path, port: int) -> Launch:
 
 
 SUBJECTS = {
-    "thread": Subject("oci-proxy thread", lambda: __version__, partial(_oci_proxy, "thread"), ours=True),
-    "asyncio": Subject("oci-proxy asyncio", lambda: __version__, partial(_oci_proxy, "asyncio"), ours=True),
+    "thread": Subject("oci-proxy thread", lambda: __version__, partial(_oci_proxy, "thread", ()), ours=True),
+    "released-thread": Subject("Released thread", released.install, partial(_released, "thread")),
+    "asyncio": Subject("oci-proxy asyncio", lambda: __version__, partial(_oci_proxy, "asyncio", ()), ours=True),
+    "released-asyncio": Subject("Released asyncio", released.install, partial(_released, "asyncio")),
     "litellm": Subject("LiteLLM", _install_litellm, _litellm),
     "passthrough": Subject("aiohttp pass-through", partial(version, "aiohttp"), _passthrough, translates=False),
     "nginx": Subject("nginx", _nginx_version, _nginx, translates=False),
 }
+
+
+def with_overrides(name: str, overrides: Sequence[Override]) -> Subject:
+    """Only the working tree's subjects take extra settings, since the release may not know them."""
+    subject = SUBJECTS[name]
+    return replace(subject, launch=partial(_oci_proxy, name, overrides)) if subject.ours else subject

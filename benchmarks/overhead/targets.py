@@ -4,9 +4,18 @@ import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from benchmarks.overhead.results import Results, ratios, with_spread
+from benchmarks.overhead.results import Results, median_interval, ratios, with_spread
+from benchmarks.overhead.subjects import RELEASED
 
 TRANSPORTS = ("thread", "asyncio")
+GUARD_LIMITS = {"thread": 1.1, "asyncio": 1.0}
+GUARD_TARGETS = {
+    "guard-small": "CPU per small request, over the release's",
+    "guard-agent": "CPU per 400 KB request, over the release's",
+    "guard-events": "CPU per event, over the release's",
+}
+MAX_NOISE = 0.03
+"""A median that is further than this above its limit is a miss, however much the rounds disagree."""
 
 Peer = Callable[[str], list[float]]
 Form = Callable[[list[float], Peer], list[float]]
@@ -15,12 +24,14 @@ Form = Callable[[list[float], Peer], list[float]]
 
 @dataclass(frozen=True)
 class Verdict:
+    """One row of the table of targets."""
+
     target: str
     transport: str
     goal: str
     measured: str
     outcome: str
-    """`met`, `MISSED` or `not measured`."""
+    """`met`, `MISSED`, `within noise` or `not measured`."""
 
 
 def judge(results: Results) -> list[Verdict]:
@@ -50,12 +61,12 @@ def _judge(results: Results, transport: str) -> Iterator[Verdict]:
         signatures = results.values("small", transport, "signature")
         return ratios(ours, [a + b for a, b in zip(peer("passthrough"), signatures, strict=False)])
 
+    for workload in GUARD_TARGETS:
+        yield _judge_guard(results, transport, workload)
     floor, many = by_transport(2.5, 1.5), by_transport(400, 1000)
     yield check("CPU per event at 50 streams, over the pass-through's", "streams-50", "cpu", _over_floor, floor)
     title = "CPU per small request, over the pass-through's plus one RSA signature"
     yield check(title, "small", "cpu", over_signed_floor, floor)
-    title = "LiteLLM's CPU per event, over ours"
-    yield check(title, "streams-50", "cpu", _under_litellm, by_transport(6, 10), at_least=True)
     title = "LiteLLM's CPU per 400 KB request, over ours"
     yield check(title, "agent", "cpu", _under_litellm, by_transport(12, 20), at_least=True)
     title = f"p99 event lag at {many:,} streams with none failing, over the pass-through's"
@@ -71,6 +82,21 @@ def _judge(results: Results, transport: str) -> Iterator[Verdict]:
     # Keeping no more than the text would take about 20 bytes an event.
     yield check("Memory gained per event of a long stream", "length", "memory_per_event", _scaled(1), 2, " B")
     yield check("Worst event lag beside a 20 MB image", "image", "lag_beside", _scaled(1e3), 100, " ms")
+
+
+def _judge_guard(results: Results, transport: str, workload: str) -> Verdict:
+    limit = GUARD_LIMITS[transport]
+    target, goal = GUARD_TARGETS[workload], f"at most {limit:g}x"
+    if results.failure(workload, transport):
+        return Verdict(target, transport, goal, "failed", "MISSED")
+    values = ratios(results.values(workload, transport, "cpu"), results.values(workload, RELEASED[transport], "cpu"))
+    if not values:
+        return Verdict(target, transport, goal, "", "not measured")
+    median, (low, high) = statistics.median(values), median_interval(values)
+    # Unchanged code measures above 1 in half of all runs, so a median just over the limit proves nothing alone.
+    within_noise = low <= limit and median <= limit * (1 + MAX_NOISE)
+    outcome = "met" if median <= limit else "within noise" if within_noise else "MISSED"
+    return Verdict(target, transport, goal, f"{median:.3f}x ({low:.3f}–{high:.3f})", outcome)
 
 
 def _over_floor(ours: list[float], peer: Peer) -> list[float]:

@@ -41,14 +41,14 @@ async def _cpu_per_request(process: Process, target: Target, payload: payloads.P
     return (await _settled_cpu(process) - before) / count
 
 
-async def _open(process: Process, target: Target, count: int) -> Streams:
+async def open_streams(process: Process, target: Target, count: int) -> Streams:
     streams = Streams(process.rig.load, target)
     await streams.open(payloads.small(target.model, stream=True), count)
     return streams
 
 
 async def _warm_streams(process: Process, target: Target) -> None:
-    streams = await _open(process, target, 2)
+    streams = await open_streams(process, target, 2)
     await streams.pace(10, 0.002)
     await streams.finish()
 
@@ -76,7 +76,7 @@ async def first_token(process: Process) -> Figures:
     times: dict[Target, list[float]] = {through: [], direct: []}
     for _ in range(21):
         for target in times:
-            streams = await _open(process, target, 1)
+            streams = await open_streams(process, target, 1)
             await streams.finish()
             times[target] += streams.first_tokens
             await asyncio.sleep(0.002)
@@ -89,7 +89,7 @@ async def paced(
     target = process.target(tls)
     await _warm_streams(process, target)
     resting = process.memory()
-    streams = await _open(process, target, count)
+    streams = await open_streams(process, target, count)
     before = await _settled_cpu(process)
     events = await streams.pace(ticks, interval, burst)
     cpu, loaded = process.cpu() - before, process.memory()
@@ -108,10 +108,10 @@ async def image(process: Process) -> Figures:
     """The worst lag of 20 streams, alone and then while one 20 MB request passes."""
     target = process.target()
     payload = payloads.image(target.model)
-    alone = await _open(process, target, 20)
+    alone = await open_streams(process, target, 20)
     await alone.pace(20, 0.02)
     await alone.finish()
-    beside = await _open(process, target, 20)
+    beside = await open_streams(process, target, 20)
     async with asyncio.TaskGroup() as group:
         upload = group.create_task(process.rig.load.requests(target, payload))
         while not upload.done():
@@ -137,7 +137,7 @@ async def more_events(process: Process) -> Figures:
     await _warm_streams(process, target)
     for events in (2_000, 20_000):
         before = await _settled_cpu(process)
-        streams = await _open(process, target, 4)
+        streams = await open_streams(process, target, 4)
         await _flood(streams, events)
         await streams.finish()
         costs.append(await _settled_cpu(process) - before)
@@ -146,7 +146,7 @@ async def more_events(process: Process) -> Figures:
 
 async def length(process: Process) -> Figures:
     count, more = 4, 45_000
-    streams = await _open(process, process.target(), count)
+    streams = await open_streams(process, process.target(), count)
     await _flood(streams, 5_000)
     short = process.memory()
     await _flood(streams, more)

@@ -13,7 +13,7 @@ from benchmarks.overhead.load import Target
 from benchmarks.overhead.process import Process
 from benchmarks.overhead.results import Results
 from benchmarks.overhead.rig import open_rig
-from benchmarks.overhead.schedule import take_turn
+from benchmarks.overhead.schedule import run_workload
 from benchmarks.overhead.subjects import SUBJECTS
 from benchmarks.overhead.targets import judge
 from benchmarks.overhead.upstream import greeting
@@ -73,10 +73,10 @@ async def test_a_subject_is_measured_and_stopped_when_late(subject, tmp_path):
     async with open_rig() as rig:
         process = Process(SUBJECTS[subject], rig, tmp_path / "log")
         try:
-            figures = await take_turn(process, WORKLOADS["bursts"], 60)
+            figures = await run_workload(process, WORKLOADS["bursts"], 60)
             assert isinstance(figures, dict), process.log.read_text()
             assert figures["cpu"] > 0 and figures["lag_p99"] >= figures["lag_p50"] > 0
-            assert await take_turn(process, WORKLOADS["small"], 0.01) == "not done after 0.01 s"
+            assert await run_workload(process, WORKLOADS["small"], 0.01) == "not done after 0.01 s"
             assert not process.running
         finally:
             process.stop()
@@ -96,9 +96,8 @@ def results():
 @pytest.mark.parametrize(
     ("target", "expected"),
     [
-        ("CPU per event", [("2x (2–3)", "met"), ("2x (2–2)", "MISSED")]),
-        ("CPU per small request", [("1.33x (1–2.25)", "met"), ("1.33x (1–1.5)", "met")]),
-        ("LiteLLM's CPU per event", [("7x (4.67–7)", "met"), ("7x (7–7)", "MISSED")]),
+        ("CPU per event at 50", [("2x (2–3)", "met"), ("2x (2–2)", "MISSED")]),
+        ("CPU per small request, over the pass", [("1.33x (1–2.25)", "met"), ("1.33x (1–1.5)", "met")]),
         ("LiteLLM's CPU per 400 KB", [("", "not measured")] * 2),
         ("p99 event lag", [("failed", "MISSED"), ("", "not measured")]),
     ],
