@@ -170,23 +170,23 @@ class Answer:
             while len(self.choices) <= event.choice:
                 self.choices.append(Choice())
             choice = self.choices[event.choice]
-            match event:
-                case Text():
-                    choice.extend("text", event.text)
-                case Reasoning():
-                    choice.extend("reasoning", event.text)
-                case Refusal():
-                    choice.extend("refusal", event.text)
-                case CallStart():
-                    choice.calls.append(Block("call", id=event.id, name=event.name))
-                    choice.blocks.append(choice.calls[-1])
-                case CallArguments():
-                    choice.calls[event.index].pieces.append(event.text)
-                case Logprobs():
-                    choice.logprobs += event.tokens
-                case Citation():
-                    choice.citations.append(event)
-                case Finish():
-                    choice.finish = event
-                case _:
-                    assert_never(event)
+            # This runs for every token, and `isinstance` is cheaper than a class pattern.
+            if isinstance(event, Text):
+                choice.extend("text", event.text)
+            elif isinstance(event, Reasoning):
+                choice.extend("reasoning", event.text)
+            elif isinstance(event, Refusal):
+                choice.extend("refusal", event.text)
+            elif isinstance(event, CallStart):
+                choice.calls.append(Block("call", id=event.id, name=event.name))
+                choice.blocks.append(choice.calls[-1])
+            elif isinstance(event, CallArguments):
+                choice.calls[event.index].pieces.append(event.text)
+            elif isinstance(event, Logprobs):
+                choice.logprobs += event.tokens
+            elif isinstance(event, Citation):
+                choice.citations.append(event)
+            elif isinstance(event, Finish):
+                choice.finish = event
+            else:
+                assert_never(event)

@@ -23,13 +23,15 @@ class DataLines:
         self._partial = bytearray()
 
     def feed(self, data: bytes) -> list[bytes]:
-        lines = data.splitlines()  # on bytes this splits at CR and LF alone
+        may_overflow = len(self._partial) + len(data) > self._limit
+        lines = data.splitlines()  # Unlike text, bytes are split only at CR and LF.
         unfinished = lines.pop() if data and data[-1] not in b"\r\n" else b""
         if self._partial and lines:
             lines[0] = bytes(self._partial) + lines[0]
             self._partial = bytearray()
-        self._partial += unfinished
-        if len(self._partial) > self._limit or (lines and max(map(len, lines)) > self._limit):
+        if unfinished:
+            self._partial += unfinished
+        if may_overflow and max(map(len, [self._partial, *lines])) > self._limit:
             raise reply_too_large(self._limit)
         return [line[6:] if line[5:6] == b" " else line[5:] for line in lines if line[:5] == b"data:"]
 
@@ -61,7 +63,7 @@ def frames(events: list[ClientEvent]) -> bytes:
         if name:
             framed.append(b"event: %b\ndata: %b\n\n" % (name, data))
         elif data:
-            framed.append(b"data: " + data + b"\n\n")
+            framed.append(b"data: %b\n\n" % data)
         else:
             framed.append(b": keep-alive\n\n")  # Continue's reader stalls at the more usual ": ping".
     return b"".join(framed)

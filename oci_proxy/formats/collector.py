@@ -73,7 +73,8 @@ class Collector:
             return
         if type(text) is not str:
             raise bad_reply("holds text that is not a string")
-        self.has_text |= kind is Text
+        if kind is Text:
+            self.has_text = True
         self.characters += len(text)
         if len(text) <= self.piece_size:
             self.events.append(kind(text, self.choice))

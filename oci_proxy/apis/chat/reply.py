@@ -2,6 +2,8 @@
 
 from typing import assert_never
 
+import orjson
+
 from oci_proxy.apis.chat.request import uses_old_functions, wanted_logprobs
 from oci_proxy.apis.openai import ChunkStream, citation_body, logprob_body
 from oci_proxy.core import sse
@@ -24,7 +26,7 @@ from oci_proxy.core.events import (
 )
 from oci_proxy.core.sse import ClientEvent
 
-_TEXT_SUFFIX = b'},"logprobs":null,"finish_reason":null}]}'
+_TEXT_CHOICE = b'{"index":%d,"delta":{"content":%%b},"logprobs":null,"finish_reason":null}]}'
 
 
 class ChatWriter(ChunkStream):
@@ -34,8 +36,8 @@ class ChatWriter(ChunkStream):
         super().__init__(body, f"chatcmpl-{request_id}", "chat.completion.chunk", created)
         self._alternatives = wanted_logprobs(body)
         self._old_functions = uses_old_functions(body)
-        # Nearly every event is text, so all that precedes the text is encoded once for each open choice.
-        self._text_prefixes: dict[int, bytes] = {}
+        # Nearly every event is text, so each open choice has its chunk encoded once, with a hole for the text.
+        self._text_templates: dict[int, bytes] = {}
 
     def whole(self, answer: Answer) -> Json:
         choices = [self._whole_choice(index, choice) for index, choice in enumerate(answer.choices)]
@@ -44,8 +46,9 @@ class ChatWriter(ChunkStream):
     def write(self, events: list[Event]) -> list[ClientEvent]:
         chunks = []
         for event in events:
-            if type(event) is Text and event.choice in self._text_prefixes:
-                chunks.append((b"", self._text_prefixes[event.choice] + sse.encode(event.text) + _TEXT_SUFFIX))
+            if type(event) is Text and event.choice in self._text_templates:
+                text = orjson.dumps(event.text) if event.text.isascii() else sse.encode(event.text)  # It saves a call.
+                chunks.append((b"", self._text_templates[event.choice] % text))
             elif isinstance(event, Usage):
                 chunks += self.usage_chunk(event)
             else:
@@ -53,9 +56,9 @@ class ChatWriter(ChunkStream):
         return chunks
 
     def _open_choice(self, index: int) -> list[ClientEvent]:
-        if index in self._text_prefixes:
+        if index in self._text_templates:
             return []
-        self._text_prefixes[index] = self.chunk_prefix + b'{"index":%d,"delta":{"content":' % index
+        self._text_templates[index] = self.chunk_prefix.replace(b"%", b"%%") + _TEXT_CHOICE % index
         return self._chunk(index, {"role": "assistant", "content": ""})
 
     def _choice_chunk(self, event: ChoiceEvent) -> list[ClientEvent]:
