@@ -13,7 +13,7 @@ from oci_proxy.core.events import CallArguments, CallStart, Event, Finish, Finis
 from oci_proxy.formats.errors import TOO_FEW_CHOICES, generation_failed
 
 # Open WebUI fails on a stream line above 128 KiB, and a character can take six bytes in JSON.
-LONGEST_PIECE = 16_384
+MAX_PIECE_LENGTH = 16_384
 
 _CUT_OFF = ("length", "max_tokens", "error_limit", "model_length")
 _FILTERED = ("content_filter", "error_toxic", "safety", "recitation", "blocklist", "prohibited_content", "spii")
@@ -38,7 +38,7 @@ class Collector:
 
     def __init__(self, choices: int, new_id: Callable[[], str]) -> None:
         self.events: list[Event] = []
-        self.piece_size = LONGEST_PIECE
+        self.piece_size = MAX_PIECE_LENGTH
         self.usage: Usage | None = None
         self.has_text = False
         self.characters = 0  # This gives an estimate if OCI never reports the usage.

@@ -13,7 +13,7 @@ from oci_proxy.core.events import Event, Reasoning, Usage
 from oci_proxy.core.sse import DataLines
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.base import ChatFormat
-from oci_proxy.formats.collector import LONGEST_PIECE, Collector
+from oci_proxy.formats.collector import MAX_PIECE_LENGTH, Collector
 from oci_proxy.formats.errors import raise_if_error
 
 _EVENT_KEYS = frozenset(
@@ -36,7 +36,7 @@ class ReplyDecoder:
     ) -> None:
         self.done = False
         self._format, self._max_bytes = chat_format, max_bytes
-        self._whole_piece_size = min(piece_size or LONGEST_PIECE, LONGEST_PIECE)
+        self._whole_piece_size = min(piece_size or MAX_PIECE_LENGTH, MAX_PIECE_LENGTH)
         self._out = Collector(choices, new_id)
         self._lines = DataLines(max_bytes)
         self._whole: bytearray | None = None

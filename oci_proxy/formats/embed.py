@@ -8,8 +8,8 @@ from oci_proxy.core.errors import bad_reply
 from oci_proxy.core.tasks import Embedding, Vectors
 
 PATH = "/actions/embedText"
-INPUTS_A_CALL = 96
-TOKENS_A_CALL = 128_000
+MAX_INPUTS_PER_CALL = 96
+MAX_TOKENS_PER_CALL = 128_000
 
 
 def batches(embedding: Embedding, max_input_tokens: int | None) -> list[Embedding]:
@@ -17,12 +17,12 @@ def batches(embedding: Embedding, max_input_tokens: int | None) -> list[Embeddin
     runs: list[list[str | Media]] = []
     room = 0
     for item in embedding.inputs:
-        tokens = TOKENS_A_CALL
+        tokens = MAX_TOKENS_PER_CALL
         if isinstance(item, str):
-            tokens = min(estimate.text_tokens(item, estimate.CAUTIOUS_CHARACTERS_A_TOKEN), max_input_tokens or tokens)
-        if tokens > room or len(runs[-1]) == INPUTS_A_CALL:
+            tokens = min(estimate.text_tokens(item, estimate.CAUTIOUS_CHARACTERS_PER_TOKEN), max_input_tokens or tokens)
+        if tokens > room or len(runs[-1]) == MAX_INPUTS_PER_CALL:
             runs.append([])
-            room = TOKENS_A_CALL
+            room = MAX_TOKENS_PER_CALL
         runs[-1].append(item)
         room -= tokens
     return [replace(embedding, inputs=run) for run in runs]

@@ -11,7 +11,7 @@ from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import Fault, UpstreamError
 
-LONGEST_MESSAGE = 2000
+MAX_MESSAGE_LENGTH = 2000
 CONTEXT_OVERFLOW = "context_length_exceeded"
 TOO_FEW_CHOICES = "upstream_too_few_choices"
 
@@ -42,10 +42,10 @@ _FORMAT_HINT = " Set `api_format` (generic, cohere or cohere_v2) in the proxy's 
 
 def scrub(text: str) -> str:
     """Remove credentials, and anything that identifies the tenancy."""
-    text = text[: 2 * LONGEST_MESSAGE]
+    text = text[: 2 * MAX_MESSAGE_LENGTH]
     for pattern, replacement in _SENSITIVE:
         text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
-    return text[:LONGEST_MESSAGE]
+    return text[:MAX_MESSAGE_LENGTH]
 
 
 def read_error(status: int, body: bytes, headers: Mapping[str, str], now: float) -> UpstreamError:
