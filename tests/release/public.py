@@ -13,6 +13,8 @@ import aiohttp
 HERE = Path(__file__).parent
 SURFACE = json.loads((HERE / "surface.json").read_text())
 LLAMA = "meta.llama-3.3-70b-instruct"
+FILES = ("chain.txt", "key.txt", "oci.txt")
+"""Those that every-setting.yaml names."""
 PYTHON_NAMES = {
     name: {entry[len(name) + 1 : -1] for entry in SURFACE["python"] if entry.startswith(f"{name}(")}
     for name in SURFACE["python"]

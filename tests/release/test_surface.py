@@ -1,15 +1,13 @@
-"""The first promise: every command, flag, setting, Python name, argument and route of the release keeps working."""
+"""The first promise: every command, flag, Python name, argument and route of the release keeps working."""
 
 import inspect
 import pkgutil
 import re
 from importlib.metadata import entry_points
-from typing import get_args
 
 import aiohttp
 from aiohttp import web
 from click.testing import CliRunner
-from pydantic import BaseModel
 
 from oci_proxy.emulator import Emulator
 from oci_proxy.server.app import create_app, create_runner
@@ -49,19 +47,6 @@ def test_commands_and_flags():
             assert any(flag in (*option.opts, *option.secondary_opts) for option in command.params), entry
         else:
             assert CliRunner().invoke(main, [*words, "--help"]).exit_code == 0, entry
-
-
-def setting_names(annotation, prefix=""):
-    if inspect.isclass(annotation) and issubclass(annotation, BaseModel):
-        for name, field in annotation.model_fields.items():
-            yield prefix + name
-            yield from setting_names(field.annotation, f"{prefix}{name}.")
-    for argument in get_args(annotation):
-        yield from setting_names(argument, prefix)
-
-
-def test_settings():
-    assert set(SURFACE["settings"]) - set(setting_names(Settings)) == set()
 
 
 def test_python_names_and_arguments():

@@ -1,6 +1,7 @@
 """The release itself, installed from git history, writes state that today's code must open whole."""
 
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ import pytest
 
 from benchmarks import released
 from oci_proxy.emulator import Emulator
-from tests.release.public import LLAMA, PYTHON_NAMES, Program
+from tests.release.public import FILES, HERE, LLAMA, PYTHON_NAMES, Program
 from tests.support.valkey import valkey_server
 
 ALICE, BOB = "sk-upgrade-alice", "sk-upgrade-bob"
@@ -120,6 +121,14 @@ def test_arguments_keep_their_positions_and_defaults(tmp_path):
             if old["kind"] == "POSITIONAL_OR_KEYWORD":
                 assert (after[name].index(new), new["kind"]) == (position, old["kind"]), (name, old)
             assert old["default"] in ("required", new["default"]), (name, old)
+
+
+def test_the_release_loads_the_config_with_every_setting(tmp_path):
+    for name in FILES:
+        (tmp_path / name).touch()
+    shutil.copy(HERE / "every-setting.yaml", tmp_path / "oci-proxy.yaml")
+    code = "from oci_proxy.settings import load_settings; print(load_settings().port)"
+    assert subprocess.check_output([released.PYTHON, "-c", code], cwd=tmp_path) == b"8081\n"
 
 
 def test_the_release_runs_its_own_code(tmp_path):
