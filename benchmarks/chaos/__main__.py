@@ -10,8 +10,8 @@ from pathlib import Path
 
 import click
 
+from benchmarks.chaos.cases import Outcome
 from benchmarks.chaos.faults import FAULTS
-from benchmarks.chaos.questions import Outcome
 from benchmarks.chaos.run import BLACKOUT_REQUESTS, EVENTS, Plan, Result, Run
 
 TRANSPORTS = ("thread", "asyncio")
@@ -33,7 +33,7 @@ def main(short: bool, transports: tuple[str, ...], seed: int, write_docs: bool) 
         raise click.ClickException("It reads memory, threads and sockets from /proc, so it needs Linux.")
     if write_docs and (short or transports != TRANSPORTS):
         raise click.UsageError("--write-docs needs a full run on both transports.")
-    results = asyncio.run(play(transports, SHORT if short else FULL, seed))
+    results = asyncio.run(run_all(transports, SHORT if short else FULL, seed))
     figures = table(results)
     click.echo(figures)
     broken = [
@@ -49,11 +49,11 @@ def main(short: bool, transports: tuple[str, ...], seed: int, write_docs: bool) 
         PAGE.write_text(before + BEGIN + figures + END + rest.partition(END)[2])
 
 
-async def play(transports: tuple[str, ...], plan: Plan, seed: int) -> dict[str, Result]:
+async def run_all(transports: tuple[str, ...], plan: Plan, seed: int) -> dict[str, Result]:
     """Side by side, since much of a run is waiting."""
     click.echo(f"Sending at least {plan.requests:,} requests on each of: {', '.join(transports)}.", err=True)
     async with asyncio.timeout(TIME_LIMIT), asyncio.TaskGroup() as group:
-        runs = {transport: group.create_task(Run(transport, plan, seed).play()) for transport in transports}
+        runs = {transport: group.create_task(Run(transport, plan, seed).run()) for transport in transports}
     return {transport: run.result() for transport, run in runs.items()}
 
 

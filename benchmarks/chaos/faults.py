@@ -1,11 +1,11 @@
-"""An emulated region that can be made sick."""
+"""An emulated region that can be made to fail."""
 
 from collections import Counter
 from random import Random
 
 from oci_proxy.emulator import Emulator, Script
 
-SICK_SHARE = 0.7  # of a sick region's calls
+FAILURE_RATE = 0.7  # of a faulty region's calls
 STALL_WEIGHT = 0.15  # a stall holds a client for seconds, so there are fewer
 
 FAULTS = {
@@ -27,20 +27,22 @@ FAULTS = {
 
 
 class Region(Emulator):
-    def __init__(self, name: str, chance: Random, injected: Counter[str]) -> None:
+    """An emulator that fails most calls, in ways chosen at random, while `is_faulty` is set."""
+
+    def __init__(self, name: str, rng: Random, injected: Counter[str]) -> None:
         super().__init__(token_interval=0.001)
         self.name = name
-        self.is_sick = False
-        self._chance, self._injected = chance, injected
+        self.is_faulty = False
+        self._rng, self._injected = rng, injected
 
     async def heal(self) -> None:
-        self.is_sick = False
+        self.is_faulty = False
         if not self._runner:
             await self.start()
 
     def _next_script(self, path: str) -> Script:
-        if not self.is_sick or "/actions/" not in path or self._chance.random() > SICK_SHARE:
+        if not self.is_faulty or "/actions/" not in path or self._rng.random() > FAILURE_RATE:
             return super()._next_script(path)
-        [kind] = self._chance.choices(list(FAULTS), [STALL_WEIGHT if kind == "stalls" else 1 for kind in FAULTS])
+        [kind] = self._rng.choices(list(FAULTS), [STALL_WEIGHT if kind == "stalls" else 1 for kind in FAULTS])
         self._injected[kind] += 1
-        return self._chance.choice(FAULTS[kind])
+        return self._rng.choice(FAULTS[kind])

@@ -12,19 +12,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-PATIENCE = 60
+WAIT_TIMEOUT = 60
 # As systemd passes a socket: as descriptor 3, with the pid of the process that it is meant for.
 ACTIVATE = ("/bin/sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null', "sh")
 
 
 @dataclass(frozen=True, slots=True)
-class Footprint:
+class ResourceUsage:
+    """What a process holds at one moment."""
+
     memory_mib: float
     threads: int
     sockets: int
 
 
 class ProxyProcess:
+    """A running `oci-proxy` command, with its log parsed as it arrives."""
+
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.process = process
         self.events: list[dict[str, Any]] = []  # the log; a line that is not JSON is the event `text`
@@ -69,7 +73,7 @@ class ProxyProcess:
         return [event for event in self.events if event["event"] in names]
 
     async def wait_for(self, *names: str, count: int = 1, since: int = 0) -> dict[str, Any]:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(WAIT_TIMEOUT):
             while True:
                 for event in self.events[since:]:
                     count -= event["event"] in names
@@ -93,7 +97,7 @@ class ProxyProcess:
 
     async def exit_code(self) -> int:
         """Also waits for its workers, which share its output."""
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(WAIT_TIMEOUT):
             await asyncio.shield(self._reading)
             return await self.process.wait()
 
@@ -105,7 +109,7 @@ class ProxyProcess:
         self.signal(signal.SIGKILL)
         await self.exit_code()
 
-    def footprint(self) -> Footprint:
+    def resource_usage(self) -> ResourceUsage:
         """Linux only."""
         folder = Path("/proc", str(self.process.pid))
         status = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
@@ -113,4 +117,4 @@ class ProxyProcess:
         for descriptor in (folder / "fd").iterdir():
             with suppress(FileNotFoundError):
                 sockets += os.readlink(descriptor).startswith("socket:")
-        return Footprint(int(status["VmRSS"].split()[0]) / 1024, int(status["Threads"]), sockets)
+        return ResourceUsage(int(status["VmRSS"].split()[0]) / 1024, int(status["Threads"]), sockets)

@@ -13,9 +13,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from benchmarks.chaos.cases import MODELS, Outcome, plain_chat, random_case
 from benchmarks.chaos.faults import FAULTS, Region
-from benchmarks.chaos.process import Footprint, ProxyProcess
-from benchmarks.chaos.questions import MODELS, Outcome, any_question, plain_chat
+from benchmarks.chaos.process import ProxyProcess, ResourceUsage
 from benchmarks.chaos.traffic import Traffic
 from oci_proxy.emulator import Script
 from oci_proxy.process.memory import RELEASE_AFTER
@@ -23,11 +23,11 @@ from oci_proxy.upstream.sending import IDLE_SECONDS
 
 KEY = "sk-chaos"
 CLIENTS = 48
-DEPARTING_SHARE = 0.08
+DISCONNECT_RATE = 0.08
 SILENCE_TIMEOUT = 2
 EJECT_SECONDS = 0.1
-RECOVERY = 8 * EJECT_SECONDS + 0.5  # the longest ejection, and time for its probe
-SPELL = 2  # seconds for which two regions are sick
+RECOVERY_SECONDS = 8 * EJECT_SECONDS + 0.5  # the longest ejection, and time for its probe
+FAULT_SECONDS = 2  # seconds for which two regions are faulty
 RELOAD_INTERVAL = 1
 MEMORY_GROWTH = 1.1  # allowed, since an allocator keeps some of what is freed
 BLACKOUT_REQUESTS = 200
@@ -37,6 +37,8 @@ EVENTS = ("outages", "reloads", "refused reloads", "restarts")
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """The size of a run."""
+
     requests: int
     restarts: int
     waits_for_idle: bool  # else a reload closes the idle connections and threads
@@ -44,10 +46,12 @@ class Plan:
 
 @dataclass(slots=True)
 class Result:
+    """What a run observed, from which broken promises are found."""
+
     outcomes: Counter[Outcome]
     injected: Counter[str]
-    baseline: Footprint
-    final: Footprint
+    baseline: ResourceUsage
+    final: ResourceUsage
     blackout_calls: int
     seconds: float = 0
     problems: list[str] = field(default_factory=list)
@@ -57,23 +61,25 @@ class Result:
         ruled_out = (Outcome.WRONG, Outcome.ERROR_BEFORE_CONTENT)
         broken = [f"{self.outcomes[outcome]} replies: {outcome}" for outcome in ruled_out if self.outcomes[outcome]]
         broken += [f"the run had no {kind}" for kind in (*FAULTS, *EVENTS) if not self.injected[kind]]
-        if not _is_back(self.final, self.baseline):
+        if not _is_at_baseline(self.final, self.baseline):
             broken.append(f"{self.final} did not return to {self.baseline}")
         if self.blackout_calls > BLACKOUT_REQUESTS * (3 + RETRY_BUDGET) + RETRY_RESERVE:
             broken.append(f"{BLACKOUT_REQUESTS} requests in a blackout made {self.blackout_calls} calls")
         return broken + self.problems
 
 
-def _is_back(now: Footprint, baseline: Footprint) -> bool:
+def _is_at_baseline(now: ResourceUsage, baseline: ResourceUsage) -> bool:
     counts_are_back = now.threads <= baseline.threads and now.sockets <= baseline.sockets
     return counts_are_back and now.memory_mib <= baseline.memory_mib * MEMORY_GROWTH
 
 
 class Run:
+    """Drives one proxy through the stages of faults, reloads and restarts."""
+
     def __init__(self, transport: str, plan: Plan, seed: int) -> None:
-        self._transport, self._plan, self._chance = transport, plan, Random(seed)
+        self._transport, self._plan, self._rng = transport, plan, Random(seed)
         self._injected: Counter[str] = Counter()
-        self._regions = [Region(name, self._chance, self._injected) for name in ("east", "west", "north")]
+        self._regions = [Region(name, self._rng, self._injected) for name in ("east", "west", "north")]
         self._processes: list[ProxyProcess] = []
         self._problems: list[str] = []
         self._healthy = self._regions[0]
@@ -82,13 +88,13 @@ class Run:
     def _proxy(self) -> ProxyProcess:
         return self._processes[-1]
 
-    async def play(self) -> Result:
+    async def run(self) -> Result:
         started, requests = time.monotonic(), self._plan.requests
         async with AsyncExitStack() as self._stack:
             self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="oci-proxy-chaos-")))
             self._listener = self._stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
             self._url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"
-            self._traffic = Traffic(self._url, KEY, any_question, self._chance, CLIENTS, DEPARTING_SHARE)
+            self._traffic = Traffic(self._url, KEY, random_case, self._rng, CLIENTS, DISCONNECT_RATE)
             for region in self._regions:
                 await self._stack.enter_async_context(region)
             await self._start_proxy(workers=2)
@@ -110,24 +116,24 @@ class Run:
     async def _stage(self, requests: int, operator: Coroutine[Any, Any, None]) -> None:
         ending = asyncio.Event()
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._rotate_sickness(ending))
+            group.create_task(self._rotate_faults(ending))
             await self._traffic.drive(requests, until=group.create_task(operator))
             ending.set()
 
-    async def _rotate_sickness(self, ending: asyncio.Event) -> None:
+    async def _rotate_faults(self, ending: asyncio.Event) -> None:
         """Some region is healthy throughout each request's life."""
         while not ending.is_set():
-            others = self._chance.sample([region for region in self._regions if region is not self._healthy], 2)
+            others = self._rng.sample([region for region in self._regions if region is not self._healthy], 2)
             for region in others:
-                region.is_sick = True
-            if not self._injected["outages"] or self._chance.random() < 0.3:
+                region.is_faulty = True
+            if not self._injected["outages"] or self._rng.random() < 0.3:
                 self._injected["outages"] += 1
                 await others[0].stop()
-            if await _is_set_within(ending, SPELL):
+            if await _is_set_within(ending, FAULT_SECONDS):
                 return
-            successor = self._chance.choice(others)
+            successor = self._rng.choice(others)
             await successor.heal()
-            if await _is_set_within(ending, RECOVERY):
+            if await _is_set_within(ending, RECOVERY_SECONDS):
                 return
             begun = set(self._traffic.in_flight)
             while begun & self._traffic.in_flight:
@@ -136,7 +142,7 @@ class Run:
             await others[others[0] is successor].heal()
 
     def _write_config(self, workers: int = 1, discovery: bool = True) -> None:
-        keys = [{"name": "chaos", "key": KEY, "requests_per_minute": 10**6}, f"sk-{self._chance.random()}"]
+        keys = [{"name": "chaos", "key": KEY, "requests_per_minute": 10**6}, f"sk-{self._rng.random()}"]
         settings = {
             "api_keys": keys,
             "transport": self._transport,
@@ -191,32 +197,32 @@ class Run:
         for region in self._regions:
             await region.heal()
 
-    async def _baseline(self) -> Footprint:
+    async def _baseline(self) -> ResourceUsage:
         """After warm-up. A reload closes idle connections and threads, and without discovery opens none."""
         await self._heal_all()
         await self._reload(discovery=False)
         # The full run's end is measured after freed memory has been given back, so its baseline must be too.
         await asyncio.sleep(RELEASE_AFTER[0] + 3 if self._plan.waits_for_idle else 1)
-        baseline = self._proxy.footprint()
+        baseline = self._proxy.resource_usage()
         await self._reload()
         return baseline
 
-    async def _settle(self, baseline: Footprint) -> Footprint:
+    async def _settle(self, baseline: ResourceUsage) -> ResourceUsage:
         await self._heal_all()
         if not self._plan.waits_for_idle:
             await self._reload(discovery=False)
         deadline = time.monotonic() + (2 * IDLE_SECONDS + 10 if self._plan.waits_for_idle else 15)
-        while not _is_back(footprint := self._proxy.footprint(), baseline) and time.monotonic() < deadline:
+        while not _is_at_baseline(usage := self._proxy.resource_usage(), baseline) and time.monotonic() < deadline:
             await asyncio.sleep(0.2)
         await self._reload()
-        return footprint
+        return usage
 
     async def _blackout(self) -> int:
         """With every region failing, each request gets an error, and retries stay within their budget."""
         for region in self._regions:
             region.requests.clear()
             region.script(Script(503, times=None))
-        traffic = Traffic(self._url, KEY, plain_chat, self._chance, CLIENTS)
+        traffic = Traffic(self._url, KEY, plain_chat, self._rng, CLIENTS)
         await traffic.drive(BLACKOUT_REQUESTS)
         if traffic.outcomes != {Outcome.ERROR_BEFORE_CONTENT: BLACKOUT_REQUESTS}:
             self._problems.append(f"a blackout gave {dict(traffic.outcomes)}")
@@ -224,8 +230,8 @@ class Run:
 
     def _check_logs(self) -> None:
         events = [event for process in self._processes for event in process.events]
-        surprises = ("text", "library", "worker_died", "drain_cut_short")
-        found = [event for event in events if event["event"] in surprises or "exception" in event]
+        unexpected = ("text", "library", "worker_died", "drain_cut_short")
+        found = [event for event in events if event["event"] in unexpected or "exception" in event]
         self._problems += [f"the log has {event}" for event in found[:10]]
         examples = " ".join(self._traffic.examples)
         self._traffic.examples += [

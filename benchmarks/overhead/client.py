@@ -8,18 +8,20 @@ from typing import Any, cast
 
 import orjson
 
-from benchmarks.overhead.upstream import CONTENT_LENGTH, EVENT_END, greeting
+from benchmarks.overhead.upstream import CONTENT_LENGTH, EVENT_END, reply_prefix
 
 LAST_CHUNK = b"\r\n0\r\n\r\n"
 WRITE_SIZE = 512 * 1024
 
 
-class Failed(Exception):
+class SubjectFailed(Exception):
     """The subject did not do the work, so it gets no figure."""
 
 
 @dataclass
-class Exchange:
+class Call:
+    """One request, and the bytes of its reply with the time at which each read arrived."""
+
     number: int
     sent_at: int = field(default_factory=time.monotonic_ns)
     head: bytes = b""
@@ -33,8 +35,10 @@ class Exchange:
 
 
 class Connection(asyncio.Protocol):
+    """A kept-alive connection that carries one call at a time."""
+
     def __init__(self) -> None:
-        self._exchange = Exchange(0)
+        self._call = Call(0)
         self._changed = asyncio.Event()
         self._writable = asyncio.Event()
         self._writable.set()
@@ -46,7 +50,7 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._exchange.ended = True
+        self._call.ended = True
         self._changed.set()
         self._writable.set()
 
@@ -57,31 +61,31 @@ class Connection(asyncio.Protocol):
         self._writable.set()
 
     def data_received(self, data: bytes) -> None:
-        now, exchange = time.monotonic_ns(), self._exchange
-        if not exchange.head:
+        now, call = time.monotonic_ns(), self._call
+        if not call.head:
             self._pending += data
             head, found, data = self._pending.partition(b"\r\n\r\n")
             if not found:
                 return
             length = CONTENT_LENGTH.search(head)
-            exchange.head, self._pending, self._missing = head, b"", int(length[1]) if length else None
-        exchange.reads.append((now, data))
-        exchange.events += data.count(EVENT_END)
+            call.head, self._pending, self._missing = head, b"", int(length[1]) if length else None
+        call.reads.append((now, data))
+        call.events += data.count(EVENT_END)
         if self._missing is None:
             self._pending = (self._pending + data[-7:])[-7:]
-            exchange.ended = self._pending == LAST_CHUNK
+            call.ended = self._pending == LAST_CHUNK
         else:
             self._missing -= len(data)
-            exchange.ended = self._missing <= 0
-        if exchange.ended or exchange.events == self._awaited or 0 < self._awaited < exchange.events:
+            call.ended = self._missing <= 0
+        if call.ended or call.events == self._awaited or 0 < self._awaited < call.events:
             self._changed.set()
 
-    async def send(self, head: bytes, number: int, parts: list[bytes]) -> Exchange:
+    async def send(self, head: bytes, number: int, parts: list[bytes]) -> Call:
         if self.transport.is_closing():
-            raise Failed("it closed a connection")
+            raise SubjectFailed("it closed a connection")
         size = sum(map(len, parts))
         parts = [b"%bContent-Length: %d\r\n\r\n" % (head, size), *parts]
-        self._exchange, self._pending = Exchange(number), b""
+        self._call, self._pending = Call(number), b""
         for part in [b"".join(parts)] if size < WRITE_SIZE else parts:
             for start in range(0, len(part), WRITE_SIZE):
                 if start:
@@ -89,32 +93,32 @@ class Connection(asyncio.Protocol):
                 await self._writable.wait()
                 if not self.transport.is_closing():
                     self.transport.write(memoryview(part)[start : start + WRITE_SIZE])
-        return self._exchange
+        return self._call
 
     async def events(self, count: int) -> None:
         self._awaited = count
-        while self._exchange.events < count:
-            if self._exchange.ended:
-                raise Failed(f"a stream ended early: {self._exchange.describe()}")
+        while self._call.events < count:
+            if self._call.ended:
+                raise SubjectFailed(f"a stream ended early: {self._call.describe()}")
             self._changed.clear()
             await self._changed.wait()
         self._awaited = 0
 
     async def end(self) -> None:
-        while not self._exchange.ended:
+        while not self._call.ended:
             self._changed.clear()
             await self._changed.wait()
-        if not self._exchange.head.startswith(b"HTTP/1.1 200"):
-            raise Failed(self._exchange.describe())
+        if not self._call.head.startswith(b"HTTP/1.1 200"):
+            raise SubjectFailed(self._call.describe())
 
 
-def _body(exchange: Exchange) -> Iterator[tuple[int, bytes]]:
+def _body(call: Call) -> Iterator[tuple[int, bytes]]:
     """The body without its chunk framing, in pieces, each with the time at which it was complete."""
-    if CONTENT_LENGTH.search(exchange.head):
-        yield from exchange.reads
+    if CONTENT_LENGTH.search(call.head):
+        yield from call.reads
         return
     pending = b""
-    for arrived, data in exchange.reads:
+    for arrived, data in call.reads:
         pending, at = pending + data, 0
         while (line_end := pending.find(b"\r\n", at)) >= 0:
             end = line_end + 2 + int(pending[at:line_end], 16)
@@ -134,21 +138,21 @@ def _content(document: dict[str, Any], translated: bool) -> tuple[str, str | Non
     return choice["message"]["content"][0]["text"] if "message" in choice else "", choice.get("finishReason")
 
 
-def check_whole(exchange: Exchange, translated: bool) -> None:
+def check_whole(call: Call, translated: bool) -> None:
     try:
-        found = _content(orjson.loads(b"".join(data for _, data in _body(exchange))), translated)
+        found = _content(orjson.loads(b"".join(data for _, data in _body(call))), translated)
     except (ValueError, LookupError, TypeError):
         found = None
-    if found != (greeting(exchange.number, signed=translated), "stop"):
-        raise Failed(f"a wrong reply: {exchange.describe()}")
+    if found != (reply_prefix(call.number, signed=translated), "stop"):
+        raise SubjectFailed(f"a wrong reply: {call.describe()}")
 
 
-def check_stream(exchange: Exchange, translated: bool, events: int) -> tuple[float, list[float]]:
+def check_stream(call: Call, translated: bool, events: int) -> tuple[float, list[float]]:
     """Returns the time to the first text and the lag of each later event, in seconds."""
     texts: list[tuple[int, str]] = []
     pending, line, last, finish = b"", b"", b"", None
     try:
-        for arrived, data in _body(exchange):
+        for arrived, data in _body(call):
             *lines, pending = (pending + data).split(b"\n")
             for line in lines:
                 if line.startswith(b"data: ") and (last := line[6:]) != b"[DONE]":
@@ -159,7 +163,7 @@ def check_stream(exchange: Exchange, translated: bool, events: int) -> tuple[flo
         stamped = [(arrived, *map(int, text.split(":"))) for arrived, text in rest]
         in_order = [position for _, position, _ in stamped] == list(range(events))
     except (ValueError, LookupError, TypeError):
-        raise Failed(f"a wrong event: {line[:300]!r}") from None
-    if not (first == greeting(exchange.number, translated) and in_order and (finish, last) == ("stop", b"[DONE]")):
-        raise Failed(f"a wrong stream, with {len(rest)} of {events} events: {exchange.describe()}")
-    return (first_at - exchange.sent_at) / 1e9, [(arrived - sent) / 1e9 for arrived, _, sent in stamped]
+        raise SubjectFailed(f"a wrong event: {line[:300]!r}") from None
+    if not (first == reply_prefix(call.number, translated) and in_order and (finish, last) == ("stop", b"[DONE]")):
+        raise SubjectFailed(f"a wrong stream, with {len(rest)} of {events} events: {call.describe()}")
+    return (first_at - call.sent_at) / 1e9, [(arrived - sent) / 1e9 for arrived, _, sent in stamped]

@@ -18,7 +18,7 @@ from benchmarks.overhead.results import Results
 from benchmarks.overhead.rig import Rig
 from benchmarks.overhead.schedule import attempt, start
 from benchmarks.overhead.subjects import RELEASED, Subject
-from benchmarks.overhead.workloads import CLIENTS, SETTLE, open_streams
+from benchmarks.overhead.workloads import CLIENTS, SETTLE_SECONDS, open_streams
 
 SLICES = 16
 """For each process, workload and round. One takes about 50 ms."""
@@ -27,7 +27,7 @@ WARM_UP_SLICES = 3
 Slice = Callable[[], Awaitable[int]]
 """Does a fixed amount of work, and returns its count of requests or events."""
 Check = Callable[[], Awaitable[None]]
-"""Ends the work, and raises `Failed` if a reply was wrong."""
+"""Ends the work, and raises `SubjectFailed` if a reply was wrong."""
 
 
 async def _requests(
@@ -105,5 +105,5 @@ async def _alternate(slices: list[Slice], times: int) -> list[int]:
     for turn in range(times):
         for index in range(len(slices))[:: -1 if turn % 2 else 1]:
             counts[index] += await slices[index]()
-    await asyncio.sleep(SETTLE)
+    await asyncio.sleep(SETTLE_SECONDS)
     return counts

@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from benchmarks.overhead.client import Connection, Exchange, check_stream, check_whole
+from benchmarks.overhead.client import Call, Connection, check_stream, check_whole
 from benchmarks.overhead.payloads import Payload
 from benchmarks.overhead.upstream import Stream
 
-OPENING_AT_ONCE = 20
+MAX_CONCURRENT_OPENS = 20
 
 
 @dataclass(frozen=True)
 class Target:
+    """Where requests go, and with which key and model."""
+
     port: int
     path: str
     key: str
@@ -54,19 +56,19 @@ class Load:
         self._connections.append(connection)
         return connection
 
-    async def send(self, connection: Connection, target: Target, payload: Payload) -> Exchange:
+    async def send(self, connection: Connection, target: Target, payload: Payload) -> Call:
         number = next(self._numbers)
         return await connection.send(target.head, number, payload.parts(number))
 
     async def requests(self, target: Target, payload: Payload, seconds: float = 0, clients: int = 1) -> int:
         """Each client sends one, and then more until the time is up. Returns how many were answered."""
-        exchanges: list[Exchange] = []
+        calls: list[Call] = []
         deadline = time.monotonic() + seconds
 
         async def client() -> None:
             connection = await self.connect(target)
             while True:
-                exchanges.append(await self.send(connection, target, payload))
+                calls.append(await self.send(connection, target, payload))
                 await connection.end()
                 if time.monotonic() >= deadline:
                     return
@@ -74,9 +76,9 @@ class Load:
         async with asyncio.TaskGroup() as group:
             for _ in range(clients):
                 group.create_task(client())
-        for exchange in exchanges:
-            check_whole(exchange, target.translates)
-        return len(exchanges)
+        for call in calls:
+            check_whole(call, target.translates)
+        return len(calls)
 
 
 class Clients:
@@ -86,7 +88,7 @@ class Clients:
         self._load = load
         self._target = target
         self._connections: list[Connection] = []
-        self._exchanges: list[Exchange] = []
+        self._calls: list[Call] = []
 
     async def open(self, count: int) -> None:
         self._connections += [await self._load.connect(self._target) for _ in range(count)]
@@ -96,7 +98,7 @@ class Clients:
 
         async def client(connection: Connection) -> None:
             for _ in range(each):
-                self._exchanges.append(await self._load.send(connection, self._target, payload))
+                self._calls.append(await self._load.send(connection, self._target, payload))
                 await connection.end()
 
         async with asyncio.TaskGroup() as group:
@@ -105,8 +107,8 @@ class Clients:
         return each * len(self._connections)
 
     async def finish(self) -> None:
-        for exchange in self._exchanges:
-            check_whole(exchange, self._target.translates)
+        for call in self._calls:
+            check_whole(call, self._target.translates)
 
 
 class Streams:
@@ -115,7 +117,7 @@ class Streams:
     def __init__(self, load: Load, target: Target) -> None:
         self._load = load
         self._target = target
-        self._open: list[tuple[Connection, Exchange, Stream]] = []
+        self._open: list[tuple[Connection, Call, Stream]] = []
         self.first_tokens: list[float] = []
         self.lags: list[float] = []
 
@@ -126,12 +128,12 @@ class Streams:
         async def opener() -> None:
             for _ in waiting:
                 connection = await self._load.connect(self._target)
-                exchange = await self._load.send(connection, self._target, payload)
+                call = await self._load.send(connection, self._target, payload)
                 await connection.events(1)
-                self._open.append((connection, exchange, self._load.streams.pop(exchange.number)))
+                self._open.append((connection, call, self._load.streams.pop(call.number)))
 
         async with asyncio.TaskGroup() as group:
-            for _ in range(min(count, OPENING_AT_ONCE)):
+            for _ in range(min(count, MAX_CONCURRENT_OPENS)):
                 group.create_task(opener())
 
     async def pace(self, ticks: int, interval: float, burst: int = 1) -> int:
@@ -150,9 +152,9 @@ class Streams:
     async def finish(self) -> None:
         for _, _, stream in self._open:
             stream.finish()
-        for connection, exchange, stream in self._open:
+        for connection, call, stream in self._open:
             await connection.end()
-            first_token, lags = check_stream(exchange, self._target.translates, stream.sent)
+            first_token, lags = check_stream(call, self._target.translates, stream.sent)
             self.first_tokens.append(first_token)
             self.lags += lags
         self._open.clear()

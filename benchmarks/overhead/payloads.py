@@ -1,4 +1,4 @@
-"""The requests. Each holds an order, by which the upstream knows that the request reached it whole."""
+"""The requests. Each holds a manifest, by which the upstream knows that the request reached it whole."""
 
 import re
 from dataclasses import dataclass
@@ -8,25 +8,27 @@ import orjson
 
 MARK = b"@mark"
 """One in each text and each tool, so that they can be counted in any format without parsing it."""
-ORDER = re.compile(rb"@order (\d+) (\w+) (\d+) (\d+)@")
+MANIFEST = re.compile(rb"@manifest (\d+) (\w+) (\d+) (\d+)@")
 """The request's number, its mode, its count of marks, and the least size of its body."""
-SLOT = "@slot@"
+PLACEHOLDER = "@slot@"
 LINE = '    if tide.height("Brest") > limit:  # metres above the chart datum, as the harbour table gives them\n'
 
 
 @dataclass(frozen=True)
 class Payload:
+    """A request body, split where the manifest goes so that it is serialised only once."""
+
     before: bytes
     after: bytes
-    terms: bytes
+    manifest: bytes
 
     def parts(self, number: int) -> list[bytes]:
-        return [self.before, b"@order %d %b@" % (number, self.terms), self.after]
+        return [self.before, b"@manifest %d %b@" % (number, self.manifest), self.after]
 
 
 def _payload(model: str, messages: list[dict[str, Any]], stream: bool = False, **more: Any) -> Payload:
     body = orjson.dumps({"model": model, "messages": messages, "max_tokens": 4000, "stream": stream, **more})
-    before, after = body.split(SLOT.encode())
+    before, after = body.split(PLACEHOLDER.encode())
     mode = b"stream" if stream else b"whole"
     return Payload(before, after, b"%b %d %d" % (mode, body.count(MARK), len(body) * 3 // 4))
 
@@ -37,7 +39,7 @@ def _text(lines: int) -> str:
 
 def small(model: str, stream: bool = False) -> Payload:
     """About 1 KB."""
-    messages = [{"role": "system", "content": _text(4)}, {"role": "user", "content": SLOT + _text(4)}]
+    messages = [{"role": "system", "content": _text(4)}, {"role": "user", "content": PLACEHOLDER + _text(4)}]
     return _payload(model, messages, stream)
 
 
@@ -45,7 +47,7 @@ def agent(model: str, messages: int = 200) -> Payload:
     """A coding agent's history of questions, calls, results and answers, with 20 tools: 400 KB for 200 messages."""
     history: list[dict[str, Any]] = [
         {"role": "system", "content": _text(40)},
-        {"role": "user", "content": SLOT + _text(5)},
+        {"role": "user", "content": PLACEHOLDER + _text(5)},
     ]
     for turn in range(messages // 4):
         function = {"name": f"tool_{turn % 20}", "arguments": f'{{"path": "src/tide_{turn}.py"}}'}
@@ -67,4 +69,4 @@ def agent(model: str, messages: int = 200) -> Payload:
 
 def image(model: str, size: int = 20_000_000) -> Payload:
     picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "iVBORw0K" * (size // 8)}}
-    return _payload(model, [{"role": "user", "content": [{"type": "text", "text": SLOT + _text(1)}, picture]}])
+    return _payload(model, [{"role": "user", "content": [{"type": "text", "text": PLACEHOLDER + _text(1)}, picture]}])

@@ -15,13 +15,15 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from benchmarks.overhead import payloads
-from benchmarks.overhead.client import Failed
+from benchmarks.overhead.client import SubjectFailed
 from benchmarks.overhead.load import Target
 from benchmarks.overhead.rig import Rig
 from benchmarks.overhead.subjects import KEY, Subject
 
 
 class Process:
+    """A subject's process group, which can be started again after it is stopped."""
+
     def __init__(self, subject: Subject, rig: Rig, log: Path) -> None:
         self.subject = subject
         self.rig = rig
@@ -37,7 +39,7 @@ class Process:
     @property
     def pid(self) -> int:
         if self._child is None or self._child.poll() is not None:
-            raise Failed(f"it exited; see build/bench/{self.log.name}")
+            raise SubjectFailed(f"it exited; see build/bench/{self.log.name}")
         return self._child.pid
 
     def target(self, tls: bool = False, key: str = KEY) -> Target:
@@ -76,7 +78,7 @@ class Process:
             self._child.wait()
             self._child = None
 
-    def _family(self) -> list[int]:
+    def _process_group(self) -> list[int]:
         leader, members = self.pid, []
         for name in filter(str.isdigit, os.listdir("/proc")):
             with suppress(OSError):
@@ -87,11 +89,11 @@ class Process:
     def cpu(self) -> float:
         """Seconds of user and system time, to the nanosecond, ended threads included."""
         # This is the clock that clock_getcpuclockid(3) returns, which Python does not wrap.
-        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self._family())
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self._process_group())
 
     def memory(self) -> int:
         """Resident bytes."""
-        pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self._family())
+        pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self._process_group())
         return pages * os.sysconf("SC_PAGE_SIZE")
 
 

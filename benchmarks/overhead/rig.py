@@ -22,6 +22,8 @@ from benchmarks.overhead.upstream import UpstreamProtocol
 
 @dataclass(frozen=True)
 class Rig:
+    """The test rig: the load generator, the stand-in upstream and their key."""
+
     folder: Path
     load: Load
     key: rsa.RSAPrivateKey

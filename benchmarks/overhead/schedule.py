@@ -9,14 +9,14 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks.overhead.client import Failed
+from benchmarks.overhead.client import SubjectFailed
 from benchmarks.overhead.process import Process, profiling
 from benchmarks.overhead.results import Results
 from benchmarks.overhead.rig import Rig
 from benchmarks.overhead.subjects import Subject
 from benchmarks.overhead.workloads import WORKLOADS, Figures, Workload
 
-START_LIMIT = 120
+START_TIMEOUT = 120
 
 T = TypeVar("T")
 
@@ -72,10 +72,10 @@ async def run_workload(process: Process, workload: Workload, limit: float, stack
 
 async def start(process: Process) -> None:
     try:
-        async with asyncio.timeout(START_LIMIT):
+        async with asyncio.timeout(START_TIMEOUT):
             await process.start()
     except TimeoutError:
-        raise Failed(f"not started after {START_LIMIT} s") from None
+        raise SubjectFailed(f"not started after {START_TIMEOUT} s") from None
 
 
 async def attempt(rig: Rig, work: Callable[[], Awaitable[T]], limit: float) -> T | str:
@@ -87,7 +87,7 @@ async def attempt(rig: Rig, work: Callable[[], Awaitable[T]], limit: float) -> T
             return await work()
     except* TimeoutError:
         reason = f"not done after {limit:g} s"
-    except* (Failed, OSError) as group:
+    except* (SubjectFailed, OSError) as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]

@@ -18,7 +18,7 @@ MAX_NOISE = 0.03
 """A median that is further than this above its limit is a miss, however much the rounds disagree."""
 
 Peer = Callable[[str], list[float]]
-Form = Callable[[list[float], Peer], list[float]]
+Formula = Callable[[list[float], Peer], list[float]]
 """Turns our figures, and a way to get a peer's, into the values that a target bounds."""
 
 
@@ -45,38 +45,38 @@ def _judge(results: Results, transport: str) -> Iterator[Verdict]:
         return thread if transport == "thread" else asyncio
 
     def check(
-        target: str, workload: str, name: str, form: Form, bound: float, unit: str = "x", at_least: bool = False
+        target: str, workload: str, name: str, formula: Formula, bound: float, unit: str = "x", at_least: bool = False
     ) -> Verdict:
         goal = f"at {'least' if at_least else 'most'} {bound:g}{unit}"
         if results.failure(workload, transport):
             return Verdict(target, transport, goal, "failed", "MISSED")
-        values = form(results.values(workload, transport, name), lambda peer: results.values(workload, peer, name))
+        values = formula(results.values(workload, transport, name), lambda peer: results.values(workload, peer, name))
         if not values:
             return Verdict(target, transport, goal, "", "not measured")
         median = statistics.median(values)
         met = median >= bound if at_least else median <= bound
         return Verdict(target, transport, goal, with_spread(values, unit), "met" if met else "MISSED")
 
-    def over_signed_floor(ours: list[float], peer: Peer) -> list[float]:
+    def over_signed_passthrough(ours: list[float], peer: Peer) -> list[float]:
         signatures = results.values("small", transport, "signature")
         return ratios(ours, [a + b for a, b in zip(peer("passthrough"), signatures, strict=False)])
 
     for workload in GUARD_TARGETS:
         yield _judge_guard(results, transport, workload)
     floor, many = by_transport(2.5, 1.5), by_transport(400, 1000)
-    yield check("CPU per event at 50 streams, over the pass-through's", "streams-50", "cpu", _over_floor, floor)
+    yield check("CPU per event at 50 streams, over the pass-through's", "streams-50", "cpu", _over_passthrough, floor)
     title = "CPU per small request, over the pass-through's plus one RSA signature"
-    yield check(title, "small", "cpu", over_signed_floor, floor)
+    yield check(title, "small", "cpu", over_signed_passthrough, floor)
     title = "LiteLLM's CPU per 400 KB request, over ours"
-    yield check(title, "agent", "cpu", _under_litellm, by_transport(12, 20), at_least=True)
+    yield check(title, "agent", "cpu", _litellm_over_ours, by_transport(12, 20), at_least=True)
     title = f"p99 event lag at {many:,} streams with none failing, over the pass-through's"
-    yield check(title, f"streams-{many}", "lag_p99", _over_floor, 3)
+    yield check(title, f"streams-{many}", "lag_p99", _over_passthrough, 3)
     title = f"Memory per open stream, at {many:,}"
     yield check(title, f"streams-{many}", "memory_per_stream", _scaled(1e-3), by_transport(300, 60), " KB")
     title = "Memory per open stream, at 400 over TLS"
     yield check(title, "streams-400-tls", "memory_per_stream", _scaled(1e-3), by_transport(300, 60), " KB")
-    yield check("LiteLLM's idle memory, over ours", "startup", "memory", _under_litellm, 4, at_least=True)
-    yield check("LiteLLM's start-up time, over ours", "startup", "seconds", _under_litellm, 10, at_least=True)
+    yield check("LiteLLM's idle memory, over ours", "startup", "memory", _litellm_over_ours, 4, at_least=True)
+    yield check("LiteLLM's start-up time, over ours", "startup", "seconds", _litellm_over_ours, 10, at_least=True)
     yield check("CPU for ten times the messages", "messages-x10", "growth", _scaled(1), 12)
     yield check("CPU for ten times the events", "events-x10", "growth", _scaled(1), 12)
     # Keeping no more than the text would take about 20 bytes an event.
@@ -99,13 +99,13 @@ def _judge_guard(results: Results, transport: str, workload: str) -> Verdict:
     return Verdict(target, transport, goal, f"{median:.3f}x ({low:.3f}–{high:.3f})", outcome)
 
 
-def _over_floor(ours: list[float], peer: Peer) -> list[float]:
+def _over_passthrough(ours: list[float], peer: Peer) -> list[float]:
     return ratios(ours, peer("passthrough"))
 
 
-def _under_litellm(ours: list[float], peer: Peer) -> list[float]:
+def _litellm_over_ours(ours: list[float], peer: Peer) -> list[float]:
     return ratios(peer("litellm"), ours)
 
 
-def _scaled(factor: float) -> Form:
+def _scaled(factor: float) -> Formula:
     return lambda ours, _: [value * factor for value in ours]

@@ -5,7 +5,7 @@ import re
 import time
 from typing import cast
 
-from benchmarks.overhead.payloads import MARK, ORDER
+from benchmarks.overhead.payloads import MANIFEST, MARK
 
 EVENT_END = b"~"
 """Ends each event's text. One byte cannot be split between reads, so events can be counted as they arrive."""
@@ -25,7 +25,7 @@ WHOLE = (
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
-def greeting(number: int, signed: bool) -> str:
+def reply_prefix(number: int, signed: bool) -> str:
     """How every reply's text starts."""
     return f"Reply to {'signed' if signed else 'unsigned'} request {number}. "
 
@@ -84,13 +84,13 @@ class UpstreamProtocol(asyncio.Protocol):
             self._head, self._buffer = b"", bytearray()
 
     def _answer(self) -> None:
-        order = ORDER.search(self._buffer)
-        if not order or self._buffer.count(MARK) != int(order[3]) or self._size < int(order[4]):
+        manifest = MANIFEST.search(self._buffer)
+        if not manifest or self._buffer.count(MARK) != int(manifest[3]) or self._size < int(manifest[4]):
             self._reply(b"400 Bad Request", b'{"code":"400","message":"Part of the request was lost on the way."}')
             return
-        number = int(order[1])
-        text = greeting(number, signed=b"\r\nauthorization: signature " in self._head.lower()).encode()
-        if order[2] == b"whole":
+        number = int(manifest[1])
+        text = reply_prefix(number, signed=b"\r\nauthorization: signature " in self._head.lower()).encode()
+        if manifest[2] == b"whole":
             self._reply(b"200 OK", WHOLE % text)
             return
         self._transport.write(STREAM_HEAD + _chunk(EVENT % (text + EVENT_END)))

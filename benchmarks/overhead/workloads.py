@@ -16,13 +16,15 @@ Figures = dict[str, float]
 
 CLIENTS = 8
 SECONDS = 1.0
-WARM_UP = 0.2
-SETTLE = 0.05
+WARM_UP_SECONDS = 0.2
+SETTLE_SECONDS = 0.05
 """For the logging and counting that follow a reply."""
 
 
 @dataclass(frozen=True)
 class Workload:
+    """A load, and the conditions under which it runs."""
+
     run: Callable[[Process], Awaitable[Figures]]
     fresh: bool = False
     """Needs a new process: one that has been busy reuses freed memory, which hides growth."""
@@ -30,12 +32,12 @@ class Workload:
 
 
 async def _settled_cpu(process: Process) -> float:
-    await asyncio.sleep(SETTLE)
+    await asyncio.sleep(SETTLE_SECONDS)
     return process.cpu()
 
 
 async def _cpu_per_request(process: Process, target: Target, payload: payloads.Payload, clients: int) -> float:
-    await process.rig.load.requests(target, payload, WARM_UP, clients)
+    await process.rig.load.requests(target, payload, WARM_UP_SECONDS, clients)
     before = await _settled_cpu(process)
     count = await process.rig.load.requests(target, payload, SECONDS, clients)
     return (await _settled_cpu(process) - before) / count

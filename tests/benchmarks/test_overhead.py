@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from benchmarks.overhead import chart, payloads, report
-from benchmarks.overhead.client import Exchange, Failed, check_stream
+from benchmarks.overhead.client import Call, SubjectFailed, check_stream
 from benchmarks.overhead.load import Target
 from benchmarks.overhead.process import Process
 from benchmarks.overhead.results import Results
@@ -16,7 +16,7 @@ from benchmarks.overhead.rig import open_rig
 from benchmarks.overhead.schedule import run_workload
 from benchmarks.overhead.subjects import SUBJECTS
 from benchmarks.overhead.targets import judge
-from benchmarks.overhead.upstream import greeting
+from benchmarks.overhead.upstream import reply_prefix
 from benchmarks.overhead.workloads import WORKLOADS
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads CPU time and memory from Linux")
@@ -32,28 +32,28 @@ def streamed(*texts, ending=(b'{"choices":[{"delta":{},"finish_reason":"stop"}]}
     events = [orjson.dumps({"choices": [{"delta": {"content": f"{text}~"}}]}) for text in texts] + list(ending)
     chunks = [b"%x\r\ndata: %b\n\n\r\n" % (len(event) + 8, event) for event in events]
     reads = [(second * 10**9, bytes([byte])) for second, chunk in enumerate(chunks, 1) for byte in chunk]
-    return Exchange(7, 0, b"HTTP/1.1 200 OK", reads)
+    return Call(7, 0, b"HTTP/1.1 200 OK", reads)
 
 
 def test_lag_is_arrival_less_the_stamp():
-    assert check_stream(streamed(greeting(7, True), "0:1500000000", "1:0"), True, 2) == (1, [0.5, 3])
+    assert check_stream(streamed(reply_prefix(7, True), "0:1500000000", "1:0"), True, 2) == (1, [0.5, 3])
 
 
 @pytest.mark.parametrize(
-    "exchange",
+    "call",
     [
-        streamed(greeting(8, True), "0:0", "1:0"),
-        streamed(greeting(7, False), "0:0", "1:0"),
-        streamed(greeting(7, True), "0:0"),
-        streamed(greeting(7, True), "1:0", "0:0"),
-        streamed(greeting(7, True), "0:0", "1:0", ending=[b"[DONE]"]),
-        streamed(greeting(7, True), "0:0", "1:0", ending=[b'{"error":{}}']),
+        streamed(reply_prefix(8, True), "0:0", "1:0"),
+        streamed(reply_prefix(7, False), "0:0", "1:0"),
+        streamed(reply_prefix(7, True), "0:0"),
+        streamed(reply_prefix(7, True), "1:0", "0:0"),
+        streamed(reply_prefix(7, True), "0:0", "1:0", ending=[b"[DONE]"]),
+        streamed(reply_prefix(7, True), "0:0", "1:0", ending=[b'{"error":{}}']),
     ],
     ids=["another's", "unsigned", "short", "out of order", "no finish", "error"],
 )
-def test_a_wrong_stream_does_not_count(exchange):
-    with pytest.raises(Failed):
-        check_stream(exchange, True, 2)
+def test_a_wrong_stream_does_not_count(call):
+    with pytest.raises(SubjectFailed):
+        check_stream(call, True, 2)
 
 
 async def test_a_lost_message_or_an_untranslated_reply_does_not_count():
@@ -61,9 +61,9 @@ async def test_a_lost_message_or_an_untranslated_reply_does_not_count():
         direct, whole = Target(rig.plain_port, "/", "key", "m", translates=False), payloads.agent("m")
         with rig.load.scope():
             assert await rig.load.requests(direct, whole) == 1
-            with pytest.raises(Failed, match="wrong reply"):
+            with pytest.raises(SubjectFailed, match="wrong reply"):
                 await rig.load.requests(replace(direct, translates=True), whole)
-            with pytest.RaisesGroup(pytest.RaisesExc(Failed, match="lost on the way")):
+            with pytest.RaisesGroup(pytest.RaisesExc(SubjectFailed, match="lost on the way")):
                 await rig.load.requests(direct, replace(whole, after=whole.after.replace(payloads.MARK, b"", 1)))
 
 

@@ -71,7 +71,7 @@ async def test_memory_is_flat_over_20000_requests_with_ever_new_models(served, o
 
     async def memory_after(numbers):
         await asyncio.gather(*(client(numbers) for _ in range(CLIENTS)))
-        return proxy.process.footprint().memory_mib
+        return proxy.process.resource_usage().memory_mib
 
     warm = await memory_after(iter(range(10_000)))
     # Bounded caches and the allocator take that long to fill. Keeping 1 kB of each request would fail this.

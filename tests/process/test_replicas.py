@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from benchmarks.chaos.questions import MODELS, Outcome, any_question
+from benchmarks.chaos.cases import MODELS, Outcome, random_case
 from benchmarks.chaos.traffic import Traffic
 from tests.support.proxy import LLAMA, until
 from tests.support.valkey import valkey_server
@@ -82,7 +82,7 @@ async def test_replicas_share_a_limit_and_responses_and_restart_in_turn(served, 
         await replica.process.wait_for("request", count=30)
 
     oci.token_interval = 0.005
-    traffic = Traffic(f"{front.url}/v1", "sk-free", any_question, Random(1), clients=16)
+    traffic = Traffic(f"{front.url}/v1", "sk-free", random_case, Random(1), clients=16)
     await traffic.drive(0, until=asyncio.create_task(restart_in_turn()))
     assert set(traffic.outcomes) == {Outcome.COMPLETE}, traffic.examples
     assert (await front.get(f"/v1/responses/{previous}", key="sk-free")).status == 200

@@ -24,82 +24,86 @@ LARGE_SHARE, LARGE_PROMPT = 0.1, "Some context. " * 3600  # 50 kB
 
 
 class Outcome(StrEnum):
+    """How a request ended, as its client saw it."""
+
     COMPLETE = "complete and its own"
     ERROR_AFTER_CONTENT = "explicit error after content"
     ERROR_BEFORE_CONTENT = "explicit error before content"
     WRONG = "wrong, cut short or lost"
-    DEPARTED = "client left"
+    DISCONNECTED = "client left"
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class Case:
+    """A request, and the only reply that is right for it."""
+
     path: str
     body: Json
     expected: object  # text if it is streamed
 
 
-def plain_chat(chance: Random, number: int) -> Question:
-    return _generation("chat", LLAMA, chance, f"request{number}")
+def plain_chat(rng: Random, number: int) -> Case:
+    return _generation("chat", LLAMA, rng, f"request{number}")
 
 
-def any_question(chance: Random, number: int) -> Question:
-    [kind] = chance.choices(list(WEIGHTS), list(WEIGHTS.values()))
+def random_case(rng: Random, number: int) -> Case:
+    [kind] = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
     mark = f"request{number}"
     if kind == "embeddings":
         asked = {"inputs": [mark], "outputDimensions": 256}
         vectors = actions.embed(asked, default_models("any")[EMBED], Switches())["embeddings"]
-        return Question("/embeddings", {"model": EMBED, "input": mark, "dimensions": 256}, vectors)
+        return Case("/embeddings", {"model": EMBED, "input": mark, "dimensions": 256}, vectors)
     if kind == "rerank":
-        documents, best = ["other"] * 40, chance.randrange(40)
+        documents, best = ["other"] * 40, rng.randrange(40)
         documents[best] = mark
-        return Question("/rerank", {"model": RERANK, "query": mark, "documents": documents}, best)
+        return Case("/rerank", {"model": RERANK, "query": mark, "documents": documents}, best)
     if kind == "moderations":
-        flagged = chance.random() < 0.5
-        return Question("/moderations", {"input": "EMULATE_BLOCKLIST" if flagged else mark}, flagged)
-    return _generation(kind, LLAMA if kind == "tools" else chance.choice(CHAT_MODELS), chance, mark)
+        flagged = rng.random() < 0.5
+        return Case("/moderations", {"input": "EMULATE_BLOCKLIST" if flagged else mark}, flagged)
+    return _generation(kind, LLAMA if kind == "tools" else rng.choice(CHAT_MODELS), rng, mark)
 
 
-def _generation(kind: str, model: str, chance: Random, mark: str) -> Question:
+def _generation(kind: str, model: str, rng: Random, mark: str) -> Case:
     text = f'This is the OCI emulator, answering as {COHERE if model == RETIRED else model}. You said: "{mark}"'
-    body: Json = {"model": model, "stream": chance.random() < 0.6}
+    body: Json = {"model": model, "stream": rng.random() < 0.6}
     messages = [{"role": "user", "content": mark}]
-    if chance.random() < LARGE_SHARE:
+    if rng.random() < LARGE_SHARE:
         messages = [{"role": "user", "content": LARGE_PROMPT}, {"role": "assistant", "content": "Noted."}, *messages]
     if kind == "completions":
-        return Question("/completions", body | {"prompt": mark, "max_tokens": 500}, text)
+        return Case("/completions", body | {"prompt": mark, "max_tokens": 500}, text)
     if kind == "responses":
-        return Question("/responses", body | {"input": messages}, text)
+        return Case("/responses", body | {"input": messages}, text)
     if kind == "messages":
-        return Question("/messages", body | {"messages": messages, "max_tokens": 500}, text)
+        return Case("/messages", body | {"messages": messages, "max_tokens": 500}, text)
     if kind == "tools":
         schema = {"type": "object", "properties": {"id": {"type": "string", "enum": [mark]}}, "required": ["id"]}
         body["tools"] = [{"type": "function", "function": {"name": "find", "parameters": schema}}]
         text = f'find{{"id":"{mark}"}}'
-    return Question("/chat/completions", body | {"messages": messages}, text)
+    return Case("/chat/completions", body | {"messages": messages}, text)
 
 
-def judge(question: Question, status: int, body: bytes) -> Outcome:
+def judge(case: Case, status: int, body: bytes) -> Outcome:
     try:
         if status != 200:
             return Outcome.ERROR_BEFORE_CONTENT if orjson.loads(body)["error"]["message"] else Outcome.WRONG
-        if question.body.get("stream"):
-            return _judge_stream(question, body)
-        return Outcome.COMPLETE if _WHOLE[question.path](orjson.loads(body)) == question.expected else Outcome.WRONG
+        if case.body.get("stream"):
+            return _judge_stream(case, body)
+        return Outcome.COMPLETE if _WHOLE[case.path](orjson.loads(body)) == case.expected else Outcome.WRONG
     except (ValueError, LookupError, TypeError, AttributeError):
         return Outcome.WRONG
 
 
-def _judge_stream(question: Question, body: bytes) -> Outcome:
+def _judge_stream(case: Case, body: bytes) -> Outcome:
     lines = [line[6:] for line in body.split(b"\n") if line.startswith(b"data: ")]
     events = [orjson.loads(line) for line in lines if line != b"[DONE]"]
     text, last = "".join(map(_delta, events)), events[-1]
     finishes = sum(map(_is_finish, events))
     if last.get("error") or last.get("type") in ("error", "response.failed"):
-        if finishes or not str(question.expected).startswith(text):
+        if finishes or not str(case.expected).startswith(text):
             return Outcome.WRONG
         return Outcome.ERROR_AFTER_CONTENT if text else Outcome.ERROR_BEFORE_CONTENT
     ended = lines[-1] == b"[DONE]" if "choices" in last else last["type"] in ("response.completed", "message_stop")
-    return Outcome.COMPLETE if ended and finishes == 1 and text == question.expected else Outcome.WRONG
+    return Outcome.COMPLETE if ended and finishes == 1 and text == case.expected else Outcome.WRONG
 
 
 def _delta(event: Json) -> str:
