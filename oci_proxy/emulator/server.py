@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import time
 import weakref
+from collections.abc import Callable
 from email.utils import formatdate
 from functools import partial
 from pathlib import Path
@@ -60,6 +61,8 @@ class Emulator(EmulatorState):
         self.switches = Switches()
         self.slow_listing_delay: float = 60
         self.page_size = 25
+        self.clock: Callable[[], float] = time.time
+        """The time that signatures are checked against and that replies state."""
         self.keys: dict[str, RSAPublicKey] = {}
         self.bearer_keys = {"sk-emulator"}
         self.accept_unknown_keys = False
@@ -145,10 +148,10 @@ class Emulator(EmulatorState):
             record.ended.set()
 
     async def _serve(self, request: web.Request, record: Record) -> web.StreamResponse:
-        clock = asyncio.get_running_loop().time
-        start, route = clock(), request.path.removeprefix(API_ROOT)
+        loop = asyncio.get_running_loop()
+        start, route = loop.time(), request.path.removeprefix(API_ROOT)
         failure = Failure(self.failure) if self.failure else None
-        now = time.time() + (PLAYED_SKEW_SECONDS if failure is Failure.CLOCK_SKEW else 0)
+        now = self.clock() + (PLAYED_SKEW_SECONDS if failure is Failure.CLOCK_SKEW else 0)
         request_id = "/".join(secrets.token_hex(16).upper() for _ in range(3))
         if (given := request.headers.get("opc-request-id", "")) and given.isascii():
             request_id = given + request_id[32:]
@@ -165,7 +168,7 @@ class Emulator(EmulatorState):
                 await asyncio.sleep(script.delay)
                 if script.hold:
                     await script.hold.wait()
-                start = clock()
+                start = loop.time()
             if (reply := script.own_reply()) is None:
                 if listing:
                     place = (self.region, self.compartment_id)
@@ -237,7 +240,9 @@ class Emulator(EmulatorState):
         if bearer and prompt.tools and switches.bearer_refuses_tools:
             raise malformed("tools are refused under a bearer key")
         check_chat(prompt, model, switches)
-        encoder = ReplyEncoder(prompt, model, compose(prompt, model, switches, self.answer_tokens), switches)
+        encoder = ReplyEncoder(
+            prompt, model, compose(prompt, model, switches, self.answer_tokens), switches, self.clock()
+        )
         self._count(model, encoder.answer.prompt_tokens, encoder.output_tokens)
 
         def due(tokens: int) -> float:

@@ -44,6 +44,7 @@ class ReplyEncoder:
     model: Model
     answer: Answer
     switches: Switches
+    now: float
 
     def __post_init__(self) -> None:
         self.choices: int = self.prompt.request.get("numGenerations", 1)
@@ -126,7 +127,7 @@ class ReplyEncoder:
             said = {} if self.gemini and not self.answer.visible_tokens else {"message": message}
             logprobs = self._logprobs(self.answer.text)
             choices.append({"index": index, **said, "finishReason": self.finish, "logprobs": logprobs})
-        created = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        created = datetime.fromtimestamp(self.now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         return {"timeCreated": created, "choices": choices, **({"serviceTier": "DEFAULT"} if self.gpt else {})}
 
     def _generic_events(self) -> Events:

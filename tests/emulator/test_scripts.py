@@ -104,3 +104,10 @@ async def test_control_over_http(wire):
         assert await call("POST", "script", json=mistake) == 400
     assert await call("GET", "requests", headers={"Origin": "http://example.com"}) == 403
     assert (await call("POST", "reset"), await call("GET", "requests"), wire.oci.failure) == (204, [], None)
+
+
+async def test_signatures_are_checked_against_the_emulators_clock(wire):
+    assert (await wire.chat(generic())).status == 200
+    wire.oci.clock = lambda: 0
+    assert (await wire.chat(generic())).status == 401
+    assert "the date is off" in wire.oci.requests[-1].reason
