@@ -22,7 +22,7 @@ def regenerated(page: str) -> str:
         "|---" * 10 + "|",
         *(_chat_row(label, profile) for label, profile in profiles if profile.kind == "chat"),
         "",
-        "| Family | Example | Kind | Tokens an input | Widths | Media |",
+        "| Family | Example | Kind | Tokens per input | Widths | Media |",
         "|---" * 6 + "|",
         *(_task_row(label, profile) for label, profile in profiles if profile.kind != "chat"),
     ]
