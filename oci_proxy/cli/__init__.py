@@ -3,35 +3,35 @@
 import io
 import sys
 from importlib import import_module
+from keyword import iskeyword
 
 import click
 
 from oci_proxy import __version__
+from oci_proxy.core.errors import ConfigError
 
-COMMAND_MODULES = {
-    "serve": "serve",
-    "demo": "demo",
-    "emulate": "emulate",
-    "check": "check",
-    "models": "models",
-    "usage": "usage",
-    "keys": "keys",
-    "bench": "bench",
-    "import": "import_",
-}
+COMMANDS = ("serve", "demo", "emulate", "check", "models", "usage", "keys", "bench", "import")
 
 
 class LazyCommands(click.Group):
     """Keeps the other commands' imports out of the server's start-up time and memory."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMAND_MODULES)
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMAND_MODULES:
+        if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"{__name__}.{COMMAND_MODULES[cmd_name]}").command
+        module = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
+        command: click.Command = import_module(f"{__name__}.{module}").command
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        """Prints any command's ConfigError as a message, with no traceback."""
+        try:
+            return super().invoke(ctx)
+        except ConfigError as error:
+            raise click.ClickException(str(error)) from None
 
 
 @click.group(cls=LazyCommands, name="oci-proxy", context_settings={"help_option_names": ["-h", "--help"]})

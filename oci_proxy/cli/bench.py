@@ -27,8 +27,8 @@ from oci_proxy import __version__
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.loadtest import outputs, report
 from oci_proxy.loadtest.client import Endpoint, base_url
-from oci_proxy.loadtest.prompts import Prompt, made_up, read_prompts
-from oci_proxy.loadtest.runner import Plan, Record, Run, Runner
+from oci_proxy.loadtest.prompts import BenchPrompt, made_up, read_prompts
+from oci_proxy.loadtest.runner import Measurement, Plan, Run, Runner
 from oci_proxy.loadtest.summary import Summary, notes, summarise, table
 from oci_proxy.process.listeners import raise_open_file_limit
 from oci_proxy.settings.files import resolve_path
@@ -90,11 +90,11 @@ file_option = partial(click.option, type=resolve_path, metavar="FILE")
 @click.option("--model", "models", multiple=True, help="Repeat it to compare models. Default: the first listed.")
 @count_option("--requests", default=20, help="Measured requests for each model.")
 @count_option("--concurrency", help="Requests in flight at once. Default: 1.")
-@click.option("--rate", type=float, callback=_finite, help="Start this many a second, however many are in flight.")
+@click.option("--rate", type=float, callback=_finite, help="Start this many per second, however many are in flight.")
 @click.option("--arrivals", type=click.Choice(["even", "poisson"]), default="even", help="How --rate spaces them.")
 @click.option("--stream/--no-stream", default=True, help="Ask for streamed or whole replies.")
 @count_option("--warmup", type=click.IntRange(min=0), default=0, help="Unmeasured requests sent first.")
-@count_option("--retries", type=click.IntRange(0, 100), default=0, help="Further tries after a passing failure.")
+@count_option("--retries", type=click.IntRange(0, 100), default=0, help="Further tries after a temporary failure.")
 @click.option("--timeout", default=300.0, callback=_finite, help="Seconds for one try.")
 @click.option(
     "--param",
@@ -104,7 +104,7 @@ file_option = partial(click.option, type=resolve_path, metavar="FILE")
     callback=_parameters,
     help="An extra request field, as JSON or text; null leaves the field out. May be repeated.",
 )
-@file_option("--prompts", help="Text with a prompt a line, JSON or JSON Lines, an image, or a folder of images.")
+@file_option("--prompts", help="Text with one prompt per line, JSON or JSON Lines, an image, or a folder of images.")
 @count_option("--input-tokens", help=f"Length of the made-up prompts. Default: {INPUT_TOKENS}.")
 @count_option("--min-input-tokens", help="Skip shorter prompts in the file.")
 @count_option("--max-input-tokens", help="Skip longer prompts in the file.")
@@ -190,7 +190,7 @@ def _tls(ca_file: Path | None) -> ssl.SSLContext | None:
         raise ConfigError(f"{ca_file}: cannot be read as PEM certificates: {error.strerror}") from None
 
 
-def _prompt_source(plan: Plan, options: Options) -> Callable[[int], Prompt]:
+def _prompt_source(plan: Plan, options: Options) -> Callable[[int], BenchPrompt]:
     if options.prompts is None:
         return partial(made_up, options.input_tokens or INPUT_TOKENS, plan.seed)
     found = read_prompts(options.prompts)
@@ -209,11 +209,11 @@ async def _measure(runner: Runner, plan: Plan, models: list[str], runs: list[Run
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("[red]{task.fields[failures]}"))
     with Progress(TextColumn("{task.description}", markup=False), *columns, console=Console(stderr=True)) as progress:
 
-        def tracker(label: str, total: int, records: list[Record]) -> Callable[[Record], None]:
+        def tracker(label: str, total: int, records: list[Measurement]) -> Callable[[Measurement], None]:
             bar: TaskID = progress.add_task(_printable(label), total=total, failures="")
             failed = 0
 
-            def track(record: Record) -> None:
+            def track(record: Measurement) -> None:
                 nonlocal failed
                 records.append(record)
                 failed += bool(record.error)
@@ -262,5 +262,5 @@ def _say(message: str) -> None:
 
 
 def _printable(text: str) -> str:
-    """A server's words must not drive the terminal."""
+    """Replaces control characters, so that a server's text cannot control the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", text)

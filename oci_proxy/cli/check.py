@@ -9,7 +9,7 @@ import yaml
 
 from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.cli.diagnose import diagnose
-from oci_proxy.cli.options import config_errors, config_option, listen_options
+from oci_proxy.cli.options import config_option, listen_options
 from oci_proxy.cli.warnings import find_warnings
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.process.listeners import tls_context
@@ -29,25 +29,24 @@ def command(config: Path | None, host: str | None, port: int | None, live: bool,
     """Validate the settings, and print their effective values."""
     if model and not live:
         raise click.UsageError("--model needs --live.")
-    with config_errors():
-        settings = load_settings(config, host=host, port=port)
-        click.echo(f"# Config file: {find_config(config) or 'none'}")
-        if not live:
-            click.echo(yaml.safe_dump(effective_values(settings), sort_keys=False, allow_unicode=True), nl=False)
-        settings.check_exposure()
-        tls_context(settings)
-        make_store(settings.state, timeout=1).close()  # it needs its library and a good URL, and does not connect
-        catalog = Catalog(settings)  # it checks the models' defaults
-        try:
-            if live:
-                diagnose(settings, catalog, model)
-            else:
-                _check_upstreams(settings)
-        finally:  # a warning may explain the fault
-            for warning in find_warnings(settings, catalog):
-                click.echo(f"Warning: {warning}", err=True)
-        if not live:
-            click.echo("# The settings are valid. `oci-proxy check --live` tries them on OCI.")
+    settings = load_settings(config, host=host, port=port)
+    click.echo(f"# Config file: {find_config(config) or 'none'}")
+    if not live:
+        click.echo(yaml.safe_dump(effective_values(settings), sort_keys=False, allow_unicode=True), nl=False)
+    settings.check_exposure()
+    tls_context(settings)
+    make_store(settings.state, timeout=1).close()  # it needs its library and a good URL, and does not connect
+    catalog = Catalog(settings)  # it checks the models' defaults
+    try:
+        if live:
+            diagnose(settings, catalog, model)
+        else:
+            _check_upstreams(settings)
+    finally:  # a warning may explain the fault
+        for warning in find_warnings(settings, catalog):
+            click.echo(f"Warning: {warning}", err=True)
+    if not live:
+        click.echo("# The settings are valid. `oci-proxy check --live` tries them on OCI.")
 
 
 def effective_values(settings: Settings) -> dict[str, Any]:

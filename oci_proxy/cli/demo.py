@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from oci_proxy.cli import serve
-from oci_proxy.cli.options import config_errors, config_option, listen_options
+from oci_proxy.cli.options import config_option, listen_options
 from oci_proxy.process.lifecycle import Lifecycle, run_to_exit
 from oci_proxy.settings import Settings, UpstreamSettings, find_config, load_settings
 from oci_proxy.settings.sections import History
@@ -37,16 +37,15 @@ def command(
     It reads a config file only if you name one, and sends all of that file's upstreams to the emulator.
     It never uses your `state` or `history`, so that no made-up usage gets into them.
     """
-    with config_errors():
-        if unless_configured and (found := _own_setup(config)):
-            click.echo(f"Found {found}: serving real OCI. For the emulator, run `oci-proxy demo`.", err=True)
-            context.invoke(serve.command, config=config, host=host, port=port)
-            return
-        with tempfile.TemporaryDirectory(prefix="oci-proxy-demo-") as folder:
-            if not (config or os.environ.get(CONFIG_VARIABLE)):
-                config = Path(folder, "empty.yaml")  # instead of one in a usual place
-                config.touch()
-            run_to_exit(_run(partial(load_settings, config, host=host, port=port), Path(folder)))
+    if unless_configured and (found := _own_setup(config)):
+        click.echo(f"Found {found}: serving real OCI. For the emulator, run `oci-proxy demo`.", err=True)
+        context.invoke(serve.command, config=config, host=host, port=port)
+        return
+    with tempfile.TemporaryDirectory(prefix="oci-proxy-demo-") as folder:
+        if not (config or os.environ.get(CONFIG_VARIABLE)):
+            config = Path(folder, "empty.yaml")  # instead of one in a usual place
+            config.touch()
+        run_to_exit(_run(partial(load_settings, config, host=host, port=port), Path(folder)))
 
 
 def _own_setup(config: Path | None) -> str | None:

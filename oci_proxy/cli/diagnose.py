@@ -29,7 +29,7 @@ from oci_proxy.upstream.transport import Call
 
 T = TypeVar("T")
 STEPS = ("config file", "key", "reachability", "clock", "sign-in", "compartment", "model list", "request")
-MARKS = {"ok": ("✓", "green"), "doubt": ("!", "yellow"), "failed": ("✗", "red"), "skipped": ("-", None)}
+MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red"), "skipped": ("-", None)}
 MAX_SKEW_SECONDS = 300  # OCI's limit for a signed request
 WAIT_SECONDS = 20
 REQUEST_WAIT_SECONDS = 90
@@ -57,7 +57,9 @@ SUBJECTS = {
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    verdict: Literal["ok", "doubt", "failed", "skipped"]
+    """The result of one step, with its detail or fix."""
+
+    verdict: Literal["ok", "warning", "failed", "skipped"]
     detail: str
 
 
@@ -70,7 +72,8 @@ def diagnose(settings: Settings, catalog: Catalog, model_name: str | None) -> No
         for step in STEPS:
             finding = findings.get(step, Finding("skipped", "unknown until the fault is fixed"))
             mark, colour = MARKS[finding.verdict]
-            lines = ["".join(filter(str.isprintable, line)) for line in finding.detail.split("\n")]  # OCI's words
+            # The detail may quote OCI, so control characters are dropped.
+            lines = ["".join(filter(str.isprintable, line)) for line in finding.detail.split("\n")]
             click.echo(f"  {click.style(mark, fg=colour)} {step:<13} " + f"\n{'':18}".join(lines))
         if any(finding.verdict == "failed" for finding in findings.values()):
             faulty.append(upstream.name)
@@ -81,6 +84,8 @@ def diagnose(settings: Settings, catalog: Catalog, model_name: str | None) -> No
 
 
 class Diagnosis:
+    """Runs the steps for one upstream."""
+
     def __init__(
         self, upstream: UpstreamSettings, settings: Settings, catalog: Catalog, model_name: str | None
     ) -> None:
@@ -93,7 +98,7 @@ class Diagnosis:
             if self._check_files() and await self._reach():
                 listing = await self._list()
                 request = await self._request()
-                self._judge_access(listing, request)
+                self._explain_refusals(listing, request)
         finally:
             await self._upstream.aclose()
         return self._found
@@ -109,7 +114,7 @@ class Diagnosis:
         try:
             check_fingerprint(settings)
         except ConfigError as error:
-            self._found["key"] = Finding("doubt", str(error))  # the emulator does not mind, and OCI will say so
+            self._found["key"] = Finding("warning", str(error))  # OCI's reply will settle it
         else:
             is_checked = settings.auth == "api_key"
             self._found["key"] = (
@@ -120,13 +125,13 @@ class Diagnosis:
         return True
 
     async def _reach(self) -> bool:
-        """Any answer to a free call proves the way there, and carries OCI's time."""
+        """Any reply to a free call proves that OCI is reachable, and its Date header gives OCI's time."""
         try:
             await self._upstream.sign_in()
             reply = await _within(WAIT_SECONDS, self._upstream.send(Call("GET", "/guardrailVersions")))
         except UpstreamError as error:
             if error.fault is Fault.CREDENTIALS:
-                self._found["sign-in"] = Finding("failed", _said(error))
+                self._found["sign-in"] = Finding("failed", _reason(error))
             else:
                 self._found["reachability"] = Finding("failed", _network_fix(error))
             return False
@@ -142,7 +147,7 @@ class Diagnosis:
             return True
         signs = self._upstream.settings.auth != "genai_key"
         self._found["clock"] = Finding(
-            "failed" if signs else "doubt",
+            "failed" if signs else "warning",
             f"It is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} OCI's, and a signed request may be off "
             f"by {MAX_SKEW_SECONDS} s.\nSet the time, for example with `sudo timedatectl set-ntp true`.",
         )
@@ -161,7 +166,9 @@ class Diagnosis:
             return error
         self._catalog.update(self._upstream.name, listed)
         self._found["model list"] = (
-            Finding("ok", f"{len(listed)} models") if listed else Finding("doubt", "It is empty. Try another `region`.")
+            Finding("ok", f"{len(listed)} models")
+            if listed
+            else Finding("warning", "It is empty. Try another `region`.")
         )
         return None
 
@@ -198,12 +205,12 @@ class Diagnosis:
         answer = {embed.PATH: "embeddings", rerank.PATH: "documentRanks"}.get(path, "chatResponse")
         await read_whole(reply, lambda document: document[answer], self._settings.limits.reply_bytes)
 
-    def _judge_access(self, *errors: UpstreamError | None) -> None:
+    def _explain_refusals(self, *errors: UpstreamError | None) -> None:
         """When every call is refused alike, the fault lies in an earlier step, and is reported there alone."""
         calls = ("model list", "request")
         compartment, auth = self._upstream.compartment_id, self._upstream.settings.auth
         refusals = [error for error in errors if error and error.oci_status]
-        if any(self._found[step].verdict in ("ok", "doubt") for step in calls):
+        if any(self._found[step].verdict in ("ok", "warning") for step in calls):
             self._found |= {"sign-in": Finding("ok", "OCI accepts it"), "compartment": Finding("ok", compartment)}
         elif refusals and all(error.oci_status == 401 for error in refusals):
             fix = SIGN_IN_FIXES.get(auth, PRINCIPAL_FIX) + (f"\n  {self._policy('use')}" if auth == "genai_key" else "")
@@ -234,7 +241,7 @@ class Diagnosis:
             Fault.REQUEST: "Check the model's `kind`, `api_format` and `defaults`, or try another with --model.",
         }.get(error.fault, "The fault is at the other end. Try again later, and check `endpoint` if you set it.")
         trace = f"\nOCI's request id: {error.oci_request_id}" if error.oci_request_id else ""
-        return f"{_said(error)}\n{fix}{trace}"
+        return f"{_reason(error)}\n{fix}{trace}"
 
     def _policy(self, verb: str) -> str:
         subject, condition = SUBJECTS.get(self._upstream.settings.auth, ("group <your group>", ""))
@@ -264,16 +271,16 @@ async def _within(seconds: float, call: Awaitable[T]) -> T:
 
 
 def _is_denied(error: UpstreamError) -> bool:
-    """As opposed to the other 404, which is about the model."""
+    """Tells a missing permission from OCI's other 404, which means a missing model."""
     return error.oci_code == "NotAuthorizedOrNotFound" or error.oci_status == 403
 
 
-def _said(error: UpstreamError) -> str:
+def _reason(error: UpstreamError) -> str:
     return error.cause or error.message
 
 
 def _network_fix(error: UpstreamError) -> str:
     return (
-        f"{_said(error)}\nCheck `region` (not every region has Generative AI), any `endpoint` or `control_endpoint`, "
+        f"{_reason(error)}\nCheck `region` (not every region has Generative AI), any `endpoint` or `control_endpoint`, "
         "HTTPS_PROXY and the firewall."
     )

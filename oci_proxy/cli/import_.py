@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from oci_proxy.cli.options import config_errors
 from oci_proxy.migrate import import_config
 
 
@@ -27,8 +26,7 @@ def command(path: Path, output: str) -> None:
     PATH is the config.py, models.yaml or env file of jin38324's gateway, the .env of Wang Defa's, a LiteLLM config, or
     a folder that holds one. Nothing in it is run or changed.
     """
-    with config_errors():
-        draft = import_config(path)
+    draft = import_config(path)
     if output == "-":
         click.echo(draft.to_yaml(), nl=False)
     else:

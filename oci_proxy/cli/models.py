@@ -14,7 +14,7 @@ from rich.text import Text
 from oci_proxy.apis.models import model_body
 from oci_proxy.catalog.catalog import Catalog, Model
 from oci_proxy.catalog.discovery import refresh
-from oci_proxy.cli.options import config_errors, config_option
+from oci_proxy.cli.options import config_option
 from oci_proxy.settings import Settings, load_settings
 from oci_proxy.upstream.pool import Pool
 
@@ -25,9 +25,8 @@ from oci_proxy.upstream.pool import Pool
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 def command(config: Path | None, form: str, as_json: bool) -> None:
     """List the models that the proxy would serve."""
-    with config_errors():
-        settings = load_settings(config)
-        catalog = Catalog(settings)
+    settings = load_settings(config)
+    catalog = Catalog(settings)
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # failures are printed below
     if settings.discovery:
         asyncio.run(_discover(settings, catalog))

@@ -1,13 +1,10 @@
 """What the commands share."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-
-from oci_proxy.core.errors import ConfigError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -26,11 +23,3 @@ def listen_options(command: Command) -> Command:
     port = click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="The port to listen on.")
     host = click.option("--host", metavar="ADDRESS", help="The address to listen on.")
     return host(port(command))
-
-
-@contextmanager
-def config_errors() -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise click.ClickException(str(error)) from None

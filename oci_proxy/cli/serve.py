@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from oci_proxy.cli.options import config_errors, config_option, listen_options
+from oci_proxy.cli.options import config_option, listen_options
 from oci_proxy.process.lifecycle import Lifecycle, run_to_exit
 from oci_proxy.settings import load_settings
 
@@ -18,5 +18,4 @@ def command(config: Path | None, host: str | None, port: int | None) -> None:
 
     SIGHUP reloads the settings. SIGTERM or Ctrl-C lets open requests finish, and a second one ends them.
     """
-    with config_errors():
-        run_to_exit(Lifecycle(partial(load_settings, config, host=host, port=port)).run())
+    run_to_exit(Lifecycle(partial(load_settings, config, host=host, port=port)).run())

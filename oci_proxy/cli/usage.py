@@ -19,7 +19,7 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
-from oci_proxy.cli.options import config_errors, config_option
+from oci_proxy.cli.options import config_option
 from oci_proxy.settings import load_settings
 from oci_proxy.state import ledger
 from oci_proxy.state.location import make_store, state_file
@@ -55,8 +55,7 @@ def command(
 ) -> None:
     """Show requests, tokens and cost by key and model."""
     start, end = choose_period(period, since, until)
-    with config_errors():
-        found = _read(load_settings(config).state, start.timestamp(), end.timestamp(), by_hour)
+    found = _read(load_settings(config).state, start.timestamp(), end.timestamp(), by_hour)
     rows: list[Row] = [dict(row) for row in found if _chosen(row["key"], keys) and _chosen(row["model"], models)]
     for row in rows if by_hour else ():
         row["hour"] = time.strftime("%Y-%m-%dT%H:00:00Z", time.gmtime(row["hour"]))

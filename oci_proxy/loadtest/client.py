@@ -20,7 +20,9 @@ from oci_proxy.settings.addresses import is_loopback
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 
-class Failure(Exception):
+class RequestFailure(Exception):
+    """A failed request. `kind` is the name under which the report counts it."""
+
     def __init__(self, kind: str, message: str, *, retryable: bool = True, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.kind = kind
@@ -29,8 +31,8 @@ class Failure(Exception):
 
 
 @dataclass
-class Reply:
-    """Filled in as it arrives, so that a failed stream keeps its text. Times are `time.perf_counter` readings."""
+class ChatReply:
+    """A reply, filled in as it arrives so that a failed stream keeps its text. Times are from `perf_counter`."""
 
     text: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
@@ -47,7 +49,7 @@ class Reply:
         try:
             document = json.loads(payload)
             if document.get("error") or "error" in (document.get("object"), document.get("type")):
-                raise Failure("error_frame", _error_message(payload))
+                raise RequestFailure("error_frame", _error_message(payload))
             for choice in document.get("choices") or []:
                 self._absorb_choice(choice, now)
             if usage := document.get("usage"):
@@ -56,7 +58,7 @@ class Reply:
                 self.reasoning_tokens = int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0)
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
             excerpt = payload[:200].decode(errors="replace")
-            raise Failure("bad_reply", f"Not a chat completion: {excerpt}", retryable=False) from None
+            raise RequestFailure("bad_reply", f"Not a chat completion: {excerpt}", retryable=False) from None
 
     def _absorb_choice(self, choice: dict[str, Any], now: float) -> None:
         message = choice.get("delta") or choice.get("message") or {}
@@ -70,7 +72,7 @@ class Reply:
             self.pieces += 1
             self.first_piece, self.last_piece = self.first_piece or now, now
         if choice.get("finish_reason") == "error":
-            raise Failure("error_frame", "The reply finished with the reason `error`.")
+            raise RequestFailure("error_frame", "The reply finished with the reason `error`.")
         if choice.get("finish_reason"):
             self.finish_reason = str(choice["finish_reason"])
 
@@ -88,6 +90,8 @@ def base_url(given: str) -> URL:
 
 
 class Endpoint:
+    """The server under test, and the HTTP session that calls it."""
+
     def __init__(self, url: URL, key: str | None, timeout: float, tls: ssl.SSLContext | None = None) -> None:
         self._url = url
         self._key = key
@@ -106,7 +110,7 @@ class Endpoint:
         try:
             body = await self._call("models", None, None)
             return str(json.loads(body)["data"][0]["id"])
-        except Failure as failure:
+        except RequestFailure as failure:
             hints = {
                 "http_401": "Check --key.",
                 "http_403": "Check --key, or name a model with --model.",
@@ -118,34 +122,34 @@ class Endpoint:
             problem = "the reply names none. Check the URL, or name a model with --model."
         raise ConfigError(f"Cannot list the models at {self._url.with_query(None) / 'models'}: {problem}")
 
-    async def chat(self, body: bytes, reply: Reply) -> None:
-        """Raises `Failure` unless the reply is whole: an HTTP 200 alone proves nothing of a stream."""
+    async def chat(self, body: bytes, reply: ChatReply) -> None:
+        """Raises `RequestFailure` unless the reply is whole: a stream can fail after its HTTP 200."""
         await self._call("chat/completions", body, reply)
         if reply.finish_reason is None:
-            raise Failure("unfinished", "The reply ended with no finish reason.")
+            raise RequestFailure("unfinished", "The reply ended with no finish reason.")
 
-    async def _call(self, path: str, body: bytes | None, reply: Reply | None) -> bytes:
+    async def _call(self, path: str, body: bytes | None, reply: ChatReply | None) -> bytes:
         try:
             return await self._exchange(path, body, reply)
-        except Failure as error:
+        except RequestFailure as error:
             failure = error
         except TimeoutError:
-            failure = Failure("timeout", f"No complete reply in {self._timeout:g} s.")
+            failure = RequestFailure("timeout", f"No complete reply in {self._timeout:g} s.")
         except aiohttp.ClientSSLError as error:
-            failure = Failure("tls", str(error), retryable=False)
+            failure = RequestFailure("tls", str(error), retryable=False)
         except aiohttp.ClientConnectorError as error:
-            failure = Failure("connection", str(error))
+            failure = RequestFailure("connection", str(error))
         except aiohttp.ClientResponseError as error:
-            failure = Failure("bad_reply", error.message, retryable=False)
+            failure = RequestFailure("bad_reply", error.message, retryable=False)
         except (aiohttp.ClientError, OSError) as error:
-            failure = Failure("disconnected", str(error) or type(error).__name__)
+            failure = RequestFailure("disconnected", str(error) or type(error).__name__)
         # Some servers quote the key in their refusal, and reports get shared. Placeholders such as `x` are no secret.
         if self._key and len(self._key) >= 8:
             failure.args = (str(failure).replace(self._key, "[key]"),)
         failure.args = (str(failure)[:500],)
         raise failure
 
-    async def _exchange(self, path: str, body: bytes | None, reply: Reply | None) -> bytes:
+    async def _exchange(self, path: str, body: bytes | None, reply: ChatReply | None) -> bytes:
         url = (self._url / path).with_query(self._url.query)
         async with self._session.request("POST" if body else "GET", url, data=body, allow_redirects=False) as response:
             if reply and response.status == 200 and response.content_type == "text/event-stream":
@@ -164,11 +168,11 @@ async def _pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     async for piece in response.content.iter_any():
         size += len(piece)
         if size > MAX_REPLY_BYTES:
-            raise Failure("bad_reply", "The reply is larger than 64 MiB.", retryable=False)
+            raise RequestFailure("bad_reply", "The reply is larger than 64 MiB.", retryable=False)
         yield piece
 
 
-async def _read_stream(response: aiohttp.ClientResponse, reply: Reply) -> None:
+async def _read_stream(response: aiohttp.ClientResponse, reply: ChatReply) -> None:
     def absorb(events: list[bytes]) -> None:
         arrived = time.perf_counter()
         for event in events:
@@ -181,10 +185,10 @@ async def _read_stream(response: aiohttp.ClientResponse, reply: Reply) -> None:
     absorb(lines.end())
 
 
-def _refusal(response: aiohttp.ClientResponse, body: bytes) -> Failure:
+def _refusal(response: aiohttp.ClientResponse, body: bytes) -> RequestFailure:
     status, wait = response.status, response.headers.get("Retry-After", "")
     moved = response.headers.get("Location") if 300 <= status < 400 else None
-    return Failure(
+    return RequestFailure(
         f"http_{status}",
         f"Redirected to {moved}" if moved else _error_message(body) or response.reason or "No message",
         retryable=status in (408, 409, 429) or status >= 500,

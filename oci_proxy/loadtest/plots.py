@@ -13,6 +13,8 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Series:
+    """One model's points in a plot."""
+
     name: str
     colour: int
     points: list[Point]

@@ -1,4 +1,4 @@
-"""What is asked: made-up prompts, or those in a file."""
+"""The prompts of a benchmark: generated, or read from a file."""
 
 import base64
 import json
@@ -35,7 +35,9 @@ WORDS = (
 
 
 @dataclass(frozen=True)
-class Prompt:
+class BenchPrompt:
+    """The messages of one request."""
+
     messages: list[Message]
     text: str
     """All of its text, for the saved answers."""
@@ -47,15 +49,15 @@ def estimate_tokens(text: str) -> int:
     return -(-len(text) // CHARACTERS_PER_TOKEN)
 
 
-def made_up(tokens: int, seed: int, number: int) -> Prompt:
+def made_up(tokens: int, seed: int, number: int) -> BenchPrompt:
     """Each starts differently, so that no prompt cache flatters the figures."""
     request = ["Write", "a", "long", "story", "with", "those", "words"] if tokens > 10 else []
     words = random.Random(f"{seed}:{number}").choices(WORDS.split(), k=tokens - len(request))
     text = " ".join(words + request)
-    return Prompt([{"role": "user", "content": text}], text, tokens)
+    return BenchPrompt([{"role": "user", "content": text}], text, tokens)
 
 
-def read_prompts(path: Path) -> list[Prompt]:
+def read_prompts(path: Path) -> list[BenchPrompt]:
     """Reads lines of text, JSON or JSON Lines, an image, or a folder of images."""
     prompts = []
     for place, entry in _entries(path):
@@ -76,7 +78,9 @@ def _entries(path: Path) -> Iterator[tuple[str, Any]]:
                 yield str(path), {"image": str(image.absolute())}
         return
     if suffix in TABLE_SUFFIXES:
-        raise ConfigError(f"{path}: tables are not read. Save the prompts one a line in a .txt file, or as JSON Lines.")
+        raise ConfigError(
+            f"{path}: tables are not read. Save the prompts one per line in a .txt file, or as JSON Lines."
+        )
     text = read_text(path)
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)*(\{\s*"|\[\s*")', text):
         yield from _json_entries(path, text)
@@ -176,11 +180,11 @@ def _image(source: Any, folder: Path) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _prompt(messages: list[Message]) -> Prompt:
+def _prompt(messages: list[Message]) -> BenchPrompt:
     texts = []
     for message in messages:
         content = message["content"] or []
         parts = [{"text": content}] if isinstance(content, str) else content
         texts += [str(part["text"]) for part in parts if isinstance(part, dict) and "text" in part]
     text = "\n".join(texts)
-    return Prompt(messages, text, estimate_tokens(text))
+    return BenchPrompt(messages, text, estimate_tokens(text))

@@ -14,11 +14,11 @@ SAMPLE_CHARACTERS = 4000
 
 
 def describe(settings: dict[str, Any]) -> str:
-    load = f"{settings['rate']:g} a second" if settings["rate"] else f"{settings['concurrency']} at a time"
+    load = f"{settings['rate']:g} per second" if settings["rate"] else f"{settings['concurrency']} at a time"
     mode = "streamed" if settings["stream"] else "whole"
     prompts = settings["prompts"] or f"made-up prompts of about {settings['input_tokens']:,} tokens"
     extras = "".join(f", {name}={value}" for name, value in settings["parameters"].items())
-    return f"{settings['requests']:,} {mode} requests a model, {load}, from {prompts}{extras}"
+    return f"{settings['requests']:,} {mode} requests per model, {load}, from {prompts}{extras}"
 
 
 def render(results: dict[str, Any], runs: list[Run], with_answers: bool) -> str:
@@ -32,7 +32,7 @@ def render(results: dict[str, Any], runs: list[Run], with_answers: bool) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Benchmark of {escape(results["url"])}</title>
-<style>{files(__package__).joinpath("report.css").read_text()}</style>
+<style>{files(__package__).joinpath("report.css").read_text("utf-8")}</style>
 <h1>Benchmark of {escape(results["url"])}</h1>
 <p>{escape(describe(results["settings"]))}.</p>
 <p>Started {results["started"]}.</p>

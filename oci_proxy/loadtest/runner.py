@@ -8,15 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from oci_proxy.loadtest.client import Endpoint, Failure, Reply
-from oci_proxy.loadtest.prompts import Prompt, estimate_tokens
+from oci_proxy.loadtest.client import ChatReply, Endpoint, RequestFailure
+from oci_proxy.loadtest.prompts import BenchPrompt, estimate_tokens
 
 FIRST_BACKOFF = 0.5
-LONGEST_WAIT = 30
+MAX_WAIT = 30
 
 
 @dataclass(frozen=True)
 class Plan:
+    """How many requests to send, how fast, and with what parameters."""
+
     requests: int = 20
     concurrency: int | None = 1
     rate: float | None = None
@@ -30,7 +32,7 @@ class Plan:
 
 
 @dataclass
-class Record:
+class Measurement:
     """One request, its retries included. Times are in seconds."""
 
     number: int
@@ -52,26 +54,28 @@ class Record:
 
 @dataclass
 class Run:
-    """One model's requests. It is up to date after each, so an interrupted run is a shorter one."""
+    """One model's requests. Each is added as it ends, so an interrupted run keeps those that finished."""
 
     model: str
-    records: list[Record] = field(default_factory=list)
+    records: list[Measurement] = field(default_factory=list)
 
 
 class Runner:
-    def __init__(self, endpoint: Endpoint, plan: Plan, prompt_for: Callable[[int], Prompt]) -> None:
+    """Sends the requests of a `Plan` to one endpoint."""
+
+    def __init__(self, endpoint: Endpoint, plan: Plan, prompt_for: Callable[[int], BenchPrompt]) -> None:
         self._endpoint = endpoint
         self._plan = plan
         self._prompt_for = prompt_for
 
-    async def warm_up(self, model: str, on_record: Callable[[Record], None]) -> None:
+    async def warm_up(self, model: str, on_record: Callable[[Measurement], None]) -> None:
         # Its prompts come after the measured ones, so that it fills no cache for them.
         await self._send_all(model, range(self._plan.requests, self._plan.requests + self._plan.warmup), on_record)
 
-    async def measure(self, model: str, on_record: Callable[[Record], None]) -> None:
+    async def measure(self, model: str, on_record: Callable[[Measurement], None]) -> None:
         await self._send_all(model, range(self._plan.requests), on_record)
 
-    async def _send_all(self, model: str, numbers: range, on_record: Callable[[Record], None]) -> None:
+    async def _send_all(self, model: str, numbers: range, on_record: Callable[[Measurement], None]) -> None:
         plan, origin, waiting = self._plan, time.perf_counter(), iter(numbers)
 
         async def send(number: int) -> None:
@@ -93,7 +97,7 @@ class Runner:
                 group.create_task(send(number))
                 due += chance.expovariate(plan.rate) if plan.arrivals == "poisson" else 1 / plan.rate
 
-    def _body(self, model: str, prompt: Prompt) -> bytes:
+    def _body(self, model: str, prompt: BenchPrompt) -> bytes:
         plan = self._plan
         body: dict[str, Any] = {"model": model, "messages": prompt.messages, "stream": plan.stream}
         if "max_completion_tokens" not in plan.parameters:
@@ -103,27 +107,27 @@ class Runner:
         sent = {name: value for name, value in (body | plan.parameters).items() if value is not None}
         return json.dumps(sent).encode()
 
-    async def _send(self, model: str, number: int, origin: float) -> Record:
+    async def _send(self, model: str, number: int, origin: float) -> Measurement:
         prompt = self._prompt_for(number)
         body = self._body(model, prompt)
         retried: list[str] = []
         started = time.perf_counter()
         while True:
-            reply, failure = Reply(), None
+            reply, failure = ChatReply(), None
             try:
                 await self._endpoint.chat(body, reply)
-            except Failure as error:
+            except RequestFailure as error:
                 failure = error
             if failure is None or not failure.retryable or len(retried) == self._plan.retries:
                 break
             backoff = FIRST_BACKOFF * 2 ** len(retried)
-            await asyncio.sleep(min(backoff if failure.retry_after is None else failure.retry_after, LONGEST_WAIT))
+            await asyncio.sleep(min(backoff if failure.retry_after is None else failure.retry_after, MAX_WAIT))
             retried.append(failure.kind)
         latency = time.perf_counter() - started
         answer, reasoning = "".join(reply.text), "".join(reply.reasoning)
         counted = reply.pieces if reply.pieces > 1 else estimate_tokens(answer + reasoning)
         output_tokens = reply.output_tokens or counted
-        return Record(
+        return Measurement(
             number=number + 1,
             started=started - origin,
             latency=latency,
@@ -142,7 +146,7 @@ class Runner:
         )
 
 
-def _time_per_token(reply: Reply, output_tokens: int) -> float | None:
+def _time_per_token(reply: ChatReply, output_tokens: int) -> float | None:
     # Reasoning that was not streamed was done before the first piece, outside the time that is divided here.
     streamed = output_tokens if any(reply.reasoning) else output_tokens - reply.reasoning_tokens
     if reply.first_piece is None or reply.last_piece is None or reply.pieces < 2 or streamed < 2:

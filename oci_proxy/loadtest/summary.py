@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from oci_proxy.loadtest.runner import Record, Run
+from oci_proxy.loadtest.runner import Measurement, Run
 
 Summary = dict[str, Any]
 
@@ -21,7 +21,7 @@ def percentile(ordered: list[float], percent: float) -> float:
     return low + (high - low) * share
 
 
-def timings(records: list[Record], name: str) -> list[float]:
+def timings(records: list[Measurement], name: str) -> list[float]:
     """In order, and of successes only: a quick refusal is not a quick answer."""
     return sorted(value for record in records if not record.error and (value := getattr(record, name)) is not None)
 
@@ -92,10 +92,10 @@ def table(summaries: list[Summary]) -> list[list[list[str]]]:
         if any(s[name] for s in summaries)
     ]
     volume = [
-        ["Requests a second", *(figure(s["requests_per_second"]) for s in summaries)],
-        ["Output tokens a second", *(figure(s["output_tokens_per_second"]) for s in summaries)],
-        ["Input tokens a request", *(per_request(s, "input_tokens") for s in summaries)],
-        ["Output tokens a request", *(per_request(s, "output_tokens") for s in summaries)],
+        ["Requests per second", *(figure(s["requests_per_second"]) for s in summaries)],
+        ["Output tokens per second", *(figure(s["output_tokens_per_second"]) for s in summaries)],
+        ["Input tokens per request", *(per_request(s, "input_tokens") for s in summaries)],
+        ["Output tokens per request", *(per_request(s, "output_tokens") for s in summaries)],
         ["Duration (s)", *(figure(s["duration"]) for s in summaries)],
     ]
     return [counts, *times, volume]

@@ -7,10 +7,13 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from oci_proxy.settings.base import Section, SettingError
-from oci_proxy.settings.files import scalar
+from oci_proxy.settings.files import parse_document, scalar, typed
+from oci_proxy.settings.values import parse_number
 
 Kind = Literal["chat", "embedding", "rerank"]
 ApiFormat = Literal["generic", "cohere", "cohere_v2"]
+WHOLE_PARAMETERS = ("max_tokens", "max_completion_tokens", "top_k", "seed", "dimensions")
+DECIMAL_PARAMETERS = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 
 
 class Profile(Section):
@@ -171,14 +174,15 @@ class ModelDefinition(Section):
     guardrails: Guardrails | None = None
     """Screen prompts before they reach the model."""
 
-    @field_validator("defaults")
+    verbatim = ("defaults",)
+
+    @field_validator("defaults", mode="before")
     @classmethod
-    def _unquote_numbers(cls, defaults: dict[str, Any]) -> dict[str, Any]:
-        free_text = ("stop", "prediction")
-        return {
-            name: scalar(value) if isinstance(value, str) and name not in free_text else value
-            for name, value in defaults.items()
-        }
+    def _read_defaults(cls, written: Any) -> Any:
+        defaults = parse_document(written) if isinstance(written, str) else written
+        if not isinstance(defaults, dict):
+            return defaults
+        return {str(name): _parameter(str(name), value) for name, value in defaults.items()}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -192,3 +196,15 @@ class ModelDefinition(Section):
                 "must be an OCID, which starts with ocid1.generativeaiendpoint, not a URL", "endpoint_id"
             )
         return self
+
+
+def _parameter(name: str, value: Any) -> Any:
+    """Reads a default as a number or a boolean even in quotes, unless the parameter is free text."""
+    if not isinstance(value, str) or name in ("stop", "prediction"):
+        return typed(value)
+    if name in WHOLE_PARAMETERS + DECIMAL_PARAMETERS:
+        try:
+            value = str(parse_number(value, whole=name in WHOLE_PARAMETERS))
+        except ValueError as error:
+            raise SettingError(str(error), name) from None
+    return scalar(value)

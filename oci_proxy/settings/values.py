@@ -17,7 +17,7 @@ def parse_number(text: str, whole: bool) -> str | float:
             raise ValueError(f"{text} could hold a thousands separator or decimals. Write {found[1]}{found[3]}{other}")
         return text.replace(",", "")
     if found := re.fullmatch(GROUPED, text):
-        return f"{found[1].replace(found[2], '')}.{found[3] or 0}"
+        return found[1].replace(found[2], "") + (f".{found[3]}" if found[3] else "")
     if re.fullmatch(r"[0-9]+,[0-9]+", text):
         return text.replace(",", ".")
     return float(text) if re.fullmatch(r"[0-9]+\.?[0-9]*[eE]\+?[0-9]{1,2}|\.[0-9]+[eE]\+?[0-9]{1,2}", text) else text

@@ -4,15 +4,17 @@ import statistics
 
 import pytest
 
-from oci_proxy.loadtest.client import Reply
+from oci_proxy.loadtest.client import ChatReply
 from oci_proxy.loadtest.outputs import save
 from oci_proxy.loadtest.plots import Series, plot
-from oci_proxy.loadtest.runner import Record, Run, _time_per_token
+from oci_proxy.loadtest.runner import Measurement, Run, _time_per_token
 from oci_proxy.loadtest.summary import percentile, summarise
 
 
 def record(number, started, latency, error=None):
-    return Record(number, started, latency, latency / 2, 0.01, 5, 10, False, "stop", error, error, [], "q", "a", "")
+    return Measurement(
+        number, started, latency, latency / 2, 0.01, 5, 10, False, "stop", error, error, [], "q", "a", ""
+    )
 
 
 def test_percentiles_agree_with_the_standard_library():
@@ -32,7 +34,7 @@ def test_failures_take_time_but_stay_out_of_the_timings():
 
 @pytest.mark.parametrize(("first", "expected"), [("content", 0.5), ("reasoning_content", 0.1)])
 def test_time_per_token_counts_only_the_tokens_that_were_streamed(first, expected):
-    reply = Reply()
+    reply = ChatReply()
     for now, delta in [(1, {"role": "assistant", "content": ""}), (2, {first: "a"}), (3, {"content": "b c"}), (9, {})]:
         reply.absorb(json.dumps({"choices": [{"delta": delta}]}).encode(), now)
     reply.absorb(b'{"usage": {"completion_tokens": 11, "completion_tokens_details": {"reasoning_tokens": 8}}}', 10)

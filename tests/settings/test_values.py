@@ -124,3 +124,10 @@ def test_a_variable_cannot_set_part_of_another(monkeypatch):
     monkeypatch.setenv("OCI_PROXY_LIMITS__QUEUE_SIZE", "7")
     with pytest.raises(ConfigError, match="QUEUE_SIZE: sets a part of what OCI_PROXY_LIMITS sets"):
         load_settings()
+
+
+def test_numbers_in_a_model_s_defaults():
+    text = "models:\n- name: a\n  defaults:\n    temperature: 0,7\n    stop: 1,000\n    max_tokens: "
+    assert load(f"{text}4,000").models[0].defaults == {"temperature": 0.7, "stop": "1,000", "max_tokens": 4000}
+    with pytest.raises(ConfigError, match=r":6: defaults\.max_tokens: .*Write 4000 or 4"):
+        load(f"{text}4.000")
