@@ -3,18 +3,18 @@
 import asyncio
 import gc
 
-from oci_proxy.server.gate import Gate
+from oci_proxy.gateway.in_flight import InFlightLimiter
 
 # Seconds of quiet: soon after a burst, and again once its idle connections and threads have gone.
 RELEASE_AFTER = (5, 60)
 
 
-async def release_when_quiet(gate: Gate) -> None:
-    quiet, seen = 0, gate.entered
+async def release_when_quiet(in_flight: InFlightLimiter) -> None:
+    quiet, seen = 0, in_flight.entered
     while True:
         await asyncio.sleep(1)
-        quiet = 0 if gate.in_flight or gate.entered != seen else quiet + 1
-        seen = gate.entered
+        quiet = 0 if in_flight.count or in_flight.entered != seen else quiet + 1
+        seen = in_flight.entered
         if seen and quiet in RELEASE_AFTER:
             _release()
 

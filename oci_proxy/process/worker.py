@@ -17,7 +17,7 @@ from oci_proxy.process.memory import release_when_quiet
 from oci_proxy.process.tally import Tally
 from oci_proxy.server.app import create_app, create_runner
 from oci_proxy.server.connections import Connection, WatchedServer
-from oci_proxy.server.service import SERVICE
+from oci_proxy.server.context import GATEWAY
 from oci_proxy.settings import Settings
 
 log = structlog.get_logger()
@@ -38,7 +38,7 @@ class Worker:
         tls = tls_context(settings)
         app = create_app(settings, self._folder)
         app.on_response_prepare.append(self._close_if_draining)
-        self._service, self._runner = app[SERVICE], create_runner(app)
+        self._gateway, self._runner = app[GATEWAY], create_runner(app)
         try:
             await self._runner.setup()
         except (ConfigError, OSError) as error:
@@ -50,15 +50,15 @@ class Worker:
         self._acceptor = Acceptor(self._listeners, self._server, self._tally)
         self._acceptor.tls = tls
         self._acceptor.start()
-        self._releasing = asyncio.create_task(release_when_quiet(self._service.gate))
+        self._releasing = asyncio.create_task(release_when_quiet(self._gateway.in_flight))
 
     async def reload(self, settings: Settings) -> None:
         tls = tls_context(settings)
-        await self._service.reload(settings)
+        await self._gateway.reload(settings)
         self._acceptor.tls = tls
 
     async def stop(self, hurry: asyncio.Event) -> None:
-        self._service.ready = False
+        self._gateway.ready = False
         self._acceptor.close()
         self._releasing.cancel()
         deadline = time.monotonic() + self._server.limits.drain_timeout
@@ -72,7 +72,7 @@ class Worker:
         await self._runner.cleanup()
 
     async def _close_if_draining(self, request: web.Request, response: web.StreamResponse) -> None:
-        if not self._service.ready:
+        if not self._gateway.ready:
             response.force_close()
             response.headers["Connection"] = "close"
 
@@ -91,13 +91,11 @@ class Worker:
         return bool(self._acceptor.opening) or not all(client.is_finished for client in clients)
 
     async def _end_requests(self) -> None:
-        exchanges = self._service.exchanges
-        if exchanges:
-            log.warning("drain_cut_short", requests=len(exchanges))
+        if requests := len(self._gateway.open_requests):
+            log.warning("drain_cut_short", requests=requests)
         problem = "The proxy stopped before this request could finish (limits.drain_timeout). Send it again."
         reason = ProxyError(503, problem, code="shutting_down", headers={"Retry-After": "1"})
+        self._gateway.deadlines.abort_all(reason)
         deadline = time.monotonic() + ERROR_FRAME_WAIT
         while time.monotonic() < deadline and not all(one.is_idle or one.is_finished for one in self._server.clients):
-            for exchange in exchanges:  # each time, since one that was queued may have begun
-                exchange.abort(reason)
             await asyncio.sleep(DRAIN_STEP)

@@ -5,22 +5,26 @@ from pathlib import Path
 
 from aiohttp import web
 
+from oci_proxy.gateway.service import Gateway
 from oci_proxy.server.connections import WatchedRunner
-from oci_proxy.server.middleware import exchange_middleware
+from oci_proxy.server.context import GATEWAY, PEERS
+from oci_proxy.server.middleware import request_middleware
 from oci_proxy.server.route import Route
 from oci_proxy.server.routes import ROUTES
 from oci_proxy.server.routes.metrics import serving_metrics_port
-from oci_proxy.server.service import SERVICE, Service
+from oci_proxy.server.routes.models import sharing_withdrawals
 from oci_proxy.settings import Settings
-from oci_proxy.telemetry import observing
+from oci_proxy.telemetry.observing import observing
+from oci_proxy.telemetry.peers import Peers
 
 
 def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Application:
     """`peers_folder` is a private folder that the workers of one server share."""
-    service = Service(settings, peers_folder)
+    gateway = Gateway(settings)
     declared: dict[web.AbstractRoute, Route] = {}
-    app = web.Application(middlewares=[exchange_middleware(service, declared)])
-    app[SERVICE] = service
+    app = web.Application(middlewares=[request_middleware(gateway, declared)])
+    app[GATEWAY] = gateway
+    app[PEERS] = Peers(peers_folder)
     added = set()
     for route in ROUTES:
         for path in [prefix + route.path for prefix in settings.prefixes] if route.prefixed else [route.path]:
@@ -28,9 +32,7 @@ def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Appl
                 if (method, path) not in added:  # an empty prefix repeats the routes that have none
                     added.add((method, path))
                     declared[app.router.add_route(method, path, route.handler)] = route
-    app.cleanup_ctx.append(observing)
-    app.cleanup_ctx.append(_run_service)
-    app.cleanup_ctx.append(serving_metrics_port)
+    app.cleanup_ctx.extend([_running_gateway, sharing_withdrawals, serving_metrics_port])
     return app
 
 
@@ -38,7 +40,11 @@ def create_runner(app: web.Application) -> web.AppRunner:
     return WatchedRunner(app, shutdown_timeout=1)
 
 
-async def _run_service(app: web.Application) -> AsyncIterator[None]:
-    await app[SERVICE].start()
-    yield
-    await app[SERVICE].aclose()
+async def _running_gateway(app: web.Application) -> AsyncIterator[None]:
+    gateway, peers = app[GATEWAY], app[PEERS]
+    async with observing(gateway, peers):  # outermost, so that no peer's question and no request is missed
+        await gateway.start()
+        await peers.start()
+        yield
+        peers.close()
+        await gateway.aclose()

@@ -1,17 +1,16 @@
-"""JSON bodies in and out."""
+"""Reads a request's JSON body, within the limits."""
 
 import asyncio
 import zlib
 from typing import Any
 
-import orjson
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest, ProxyError
-from oci_proxy.server.exchange import EXCHANGE
+from oci_proxy.server.context import GATEWAY, RECORD
 from oci_proxy.settings import Limits
 
 LARGE_BODY = 1024 * 1024  # a larger one is parsed in a thread, so that other streams move between its steps
@@ -19,19 +18,12 @@ TRACE_MARKER = "+TRACE_"
 TRACE_LENGTH = len(TRACE_MARKER) + 30
 
 
-def json_response(body: Any, status: int = 200) -> web.Response:
-    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
-
-
 async def read_json(request: web.Request) -> Json:
-    exchange = request[EXCHANGE]
-    limits = exchange.settings.limits
+    limits = request.app[GATEWAY].settings.limits
     incoming = _Incoming(limits)
     await _read(request, incoming, limits)
     parse = incoming.parse
-    body, exchange.trace = await asyncio.to_thread(parse) if len(incoming.data) > LARGE_BODY else parse()
-    if exchange.setup.keeps_content:
-        exchange.body = body
+    body, request[RECORD].trace = await asyncio.to_thread(parse) if len(incoming.data) > LARGE_BODY else parse()
     return body
 
 

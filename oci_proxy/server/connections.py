@@ -11,7 +11,8 @@ from typing import Any, cast
 import structlog
 from aiohttp import web
 
-from oci_proxy.server.service import SERVICE, Service
+from oci_proxy.gateway.service import Gateway
+from oci_proxy.server.context import GATEWAY
 from oci_proxy.settings import Limits
 
 log = structlog.get_logger()
@@ -78,12 +79,12 @@ class Connection(web.RequestHandler):
 
 
 class WatchedServer(web.Server):
-    def __init__(self, plain: web.Server, service: Service) -> None:
+    def __init__(self, plain: web.Server, gateway: Gateway) -> None:
         # Without handler cancellation, a call to OCI would go on after its client has left.
         super().__init__(plain.request_handler, request_factory=plain.request_factory, handler_cancellation=True)
         self.count = 0
         self.on_closed: Callable[[], None] = lambda: None
-        self._service = service
+        self._gateway = gateway
         self._sweep()
 
     def __call__(self) -> Connection:
@@ -100,7 +101,7 @@ class WatchedServer(web.Server):
 
     @property
     def limits(self) -> Limits:
-        return self._service.setup.settings.limits
+        return self._gateway.settings.limits
 
     @property
     def clients(self) -> list[Connection]:
@@ -125,4 +126,4 @@ class WatchedServer(web.Server):
 
 class WatchedRunner(web.AppRunner):
     async def _make_server(self) -> WatchedServer:
-        return WatchedServer(await super()._make_server(), self.app[SERVICE])
+        return WatchedServer(await super()._make_server(), self.app[GATEWAY])

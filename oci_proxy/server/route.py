@@ -5,13 +5,17 @@ from typing import Literal
 
 from aiohttp.typedefs import Handler
 
+Access = Literal["open", "key", "admin"]
+
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """One method and path, with its handler and who may call it."""
+
     method: str
     path: str
     handler: Handler
     api: str  # its label in logs and metrics
-    access: Literal["open", "key", "admin"] = "key"
-    metered: bool = False  # it calls OCI: it takes a place in flight, and counts in the ledger
+    access: Access = "key"
+    metered: bool = False  # it calls OCI, so even a refused request counts in the ledger
     prefixed: bool = True  # it answers under each of `prefixes`

@@ -4,19 +4,19 @@ import orjson
 
 from oci_proxy.core.conversation import Json, Media, Part, Thought, ToolCall, Turn
 from oci_proxy.core.events import Block, Choice
-from oci_proxy.server.exchange import Exchange
+from oci_proxy.gateway.record import RequestRecord
 
 # Collectors refuse a batch that is too large, and with it other requests' spans.
 MOST_CHARACTERS = 32_000  # of text in an attribute; the latest messages are kept
 PART_COST = 50
 
 
-def content_attributes(exchange: Exchange) -> dict[str, str]:
+def content_attributes(record: RequestRecord) -> dict[str, str]:
     attributes = {}
-    if turns := [turn for one in exchange.conversations for turn in one.turns] or _task_inputs(exchange.body or {}):
+    if turns := [turn for one in record.conversations for turn in one.turns] or _task_inputs(record.body or {}):
         attributes["gen_ai.input.messages"] = _encode([_input_message(turn) for turn in turns])
-    if exchange.answer and exchange.answer.choices:
-        replies = [_output_message(choice, finished=exchange.status == 200) for choice in exchange.answer.choices]
+    if record.answer and record.answer.choices:
+        replies = [_output_message(choice, finished=record.status == 200) for choice in record.answer.choices]
         attributes["gen_ai.output.messages"] = _encode(replies)
     return attributes
 

@@ -19,8 +19,9 @@ from typing import Any, NamedTuple
 import orjson
 
 from oci_proxy.core.conversation import Json
-from oci_proxy.server.exchange import Exchange
-from oci_proxy.server.peers import Peers
+from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.record import RequestRecord
+from oci_proxy.telemetry.peers import Peers
 from oci_proxy.telemetry.status import outcome
 
 OPEN_VALUES_KEPT = 50  # of a label whose values come from outside; the rest are OTHER
@@ -70,28 +71,28 @@ class Counts:
         self._series = _total([saved])
         self._open_values: dict[str, list[str]] = saved.get("open_values", {"model": [], "code": []})
 
-    def observe(self, exchange: Exchange) -> None:
-        api, key, usage = exchange.api, exchange.key_name, exchange.usage
-        model = self._model_label(exchange, exchange.model_name or "")
-        self._count(1, "requests_total", api, model, key, str(exchange.status))
-        if exchange.error:
-            self._count(1, "errors_total", api, model, self._bounded("code", exchange.error.code or OTHER))
-        elif exchange.status < 400:
-            self._measure(exchange.duration, "request_duration_seconds", api, model)
+    def observe(self, caller: Caller, record: RequestRecord) -> None:
+        api, key, usage = record.api, caller.key_name, record.usage
+        model = self._model_label(record, record.model_name or "")
+        self._count(1, "requests_total", api, model, key, str(record.status))
+        if record.error:
+            self._count(1, "errors_total", api, model, self._bounded("code", record.error.code or OTHER))
+        elif record.status < 400:
+            self._measure(record.duration, "request_duration_seconds", api, model)
         if usage:
             self._count(usage.input, "tokens_total", model, key, "input")
             self._count(usage.output, "tokens_total", model, key, "output")
             self._count(usage.cached, "cached_tokens_total", model, key)
             self._count(usage.reasoning, "reasoning_tokens_total", model, key)
-        if exchange.streamed and exchange.first_token:
-            wait = exchange.first_token - exchange.started
+        if record.streamed and record.first_token:
+            wait = record.first_token - record.started
             self._measure(wait, "time_to_first_token_seconds", model)
-            if usage and usage.output > 1 and exchange.status == 200:
-                self._measure((exchange.duration - wait) / (usage.output - 1), "time_per_output_token_seconds", model)
-        for attempt in exchange.attempts:
-            tried = self._model_label(exchange, attempt.model)
-            self._count(1, "upstream_attempts_total", attempt.upstream, tried, outcome(exchange, attempt))
-            self._count(attempt.repeat, "retries_total", attempt.upstream, tried)
+            if usage and usage.output > 1 and record.status == 200:
+                self._measure((record.duration - wait) / (usage.output - 1), "time_per_output_token_seconds", model)
+        for attempt in record.attempts:
+            tried = self._model_label(record, attempt.model)
+            self._count(1, "upstream_attempts_total", attempt.upstream, tried, outcome(record, attempt))
+            self._count(attempt.is_retry, "retries_total", attempt.upstream, tried)
 
     def report(self, _: Any = None) -> Json:
         report = {
@@ -119,10 +120,10 @@ class Counts:
             self.report()
             os.close(self._lock)
 
-    def _model_label(self, exchange: Exchange, name: str) -> str:
+    def _model_label(self, record: RequestRecord, name: str) -> str:
         """A name that a client made up gets a label only once OCI has answered to it."""
-        if exchange.model and exchange.model.source == "unlisted" and name == exchange.model.name:
-            return self._bounded("model", name, admit=exchange.served_by is not None)
+        if record.model and record.model.source == "unlisted" and name == record.model.name:
+            return self._bounded("model", name, admit=record.served_by is not None)
         return name
 
     def _bounded(self, label: str, value: str, *, admit: bool = True) -> str:

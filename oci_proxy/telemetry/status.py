@@ -6,8 +6,9 @@ from typing import Any
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import Fault
-from oci_proxy.server.exchange import Attempt, Exchange
-from oci_proxy.server.service import Service
+from oci_proxy.gateway.record import Attempt, RequestRecord
+from oci_proxy.gateway.service import Gateway
+from oci_proxy.telemetry.peers import Peers
 from oci_proxy.upstream.pool import Member
 
 DOWN_AFTER = 5  # calls that fail in a row, whichever workers made them
@@ -15,15 +16,15 @@ _UPSTREAM_FAULTS = (Fault.CREDENTIALS, Fault.NETWORK, Fault.SERVER, Fault.THROTT
 _SUMMED = ("in_flight", "waiting", "in_flight_limit", "streams")
 
 
-def outcome(exchange: Exchange, attempt: Attempt) -> str:
+def outcome(record: RequestRecord, attempt: Attempt) -> str:
     if attempt.error:
         return attempt.error.fault.value
-    return "ok" if exchange.status < 400 else "cancelled"
+    return "ok" if record.status < 400 else "cancelled"
 
 
-def wall_time(exchange: Exchange, moment: float | None) -> float:
-    """A monotonic time of the exchange as Unix time; None stands for its end."""
-    return exchange.created + (exchange.duration if moment is None else moment - exchange.started)
+def wall_time(record: RequestRecord, moment: float | None) -> float:
+    """A monotonic time of the record as Unix time; None stands for its end."""
+    return record.created + (record.duration if moment is None else moment - record.started)
 
 
 @dataclass(slots=True)
@@ -33,27 +34,27 @@ class _Calls:
 
 
 class Status:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
         self._calls: defaultdict[str, _Calls] = defaultdict(_Calls)
 
-    def observe(self, exchange: Exchange) -> None:
-        for attempt in exchange.attempts:
-            calls, ended = self._calls[attempt.upstream], wall_time(exchange, attempt.ended)
+    def observe(self, record: RequestRecord) -> None:
+        for attempt in record.attempts:
+            calls, ended = self._calls[attempt.upstream], wall_time(record, attempt.ended)
             if attempt.error and attempt.error.fault in _UPSTREAM_FAULTS:
                 calls.failures.append((ended, attempt.error.fault.value))
-            elif outcome(exchange, attempt) == "ok":
+            elif outcome(record, attempt) == "ok":
                 calls.last_success = max(calls.last_success, ended)
 
     def report(self, _: Any) -> Json:
-        service = self._service
+        gateway = self._gateway
         return {
-            "in_flight": service.gate.in_flight,
-            "waiting": service.gate.waiting,
-            "in_flight_limit": service.setup.settings.in_flight_limit,
-            "streams": sum(exchange.stream is not None for exchange in service.exchanges),
-            "state_problem": service.state.problem,
-            "upstreams": [self._describe(member) for member in service.setup.pool.members],
+            "in_flight": gateway.in_flight.count,
+            "waiting": gateway.in_flight.waiting,
+            "in_flight_limit": gateway.in_flight.limit,
+            "streams": sum(record.streamed and bool(record.attempts) for record in gateway.open_requests),
+            "state_problem": gateway.state.problem,
+            "upstreams": [self._describe(member) for member in gateway.config.pool.members],
         }
 
     def _describe(self, member: Member) -> Json:
@@ -69,8 +70,8 @@ class Status:
         }
 
 
-async def gather_status(service: Service) -> Json:
-    reports = await service.peers.ask("status")
+async def gather_status(peers: Peers) -> Json:
+    reports = await peers.ask("status")
     views = defaultdict(list)
     for report in reports:
         for upstream in report["upstreams"]:

@@ -6,7 +6,6 @@ import threading
 import traceback
 from urllib.parse import urlsplit
 
-from aiohttp import web
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
@@ -18,7 +17,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from oci_proxy import __version__
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
-from oci_proxy.server.exchange import Attempt, Exchange
+from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.record import Attempt, RequestRecord
+from oci_proxy.settings import Settings
 from oci_proxy.telemetry.content import content_attributes
 from oci_proxy.telemetry.status import outcome, wall_time
 
@@ -47,39 +48,40 @@ class Tracing:
         flushing.start()
         await asyncio.to_thread(flushing.join, FLUSH_WAIT)
 
-    def observe(self, request: web.Request, exchange: Exchange) -> None:
-        resource = request.match_info.route.resource
-        route = resource and resource.canonical
-        method = request.method if route else "_OTHER"
-        operation, model = _operation(exchange), exchange.model.name if exchange.model else None
+    def observe(self, caller: Caller, record: RequestRecord, settings: Settings) -> None:
+        route = caller.route
+        method = caller.method if route else "_OTHER"
+        operation, model = _operation(record), record.model.name if record.model else None
         span = self._tracer.start_span(
             f"{operation} {model}" if operation else f"{method} {route}" if route else "HTTP",
-            self._propagator.extract(request.headers, Context()),
+            self._propagator.extract(caller.headers, Context()),
             SpanKind.SERVER,
             _known(_gen_ai(operation, model) | {"http.request.method": method, "http.route": route}),
-            start_time=_nanoseconds(exchange, exchange.started),
+            start_time=_nanoseconds(record, record.started),
         )
         if not span.is_recording():
             return
-        span.set_attributes(_known(_request_attributes(exchange)))
-        if exchange.settings.tracing.capture_content:
-            span.set_attributes(content_attributes(exchange))
-        for attempt in exchange.attempts:
-            self._trace_attempt(set_span_in_context(span, Context()), exchange, attempt, operation)
-        _end(span, exchange, exchange.error, exchange.crash, None)
+        span.set_attributes(_known(_request_attributes(caller, record)))
+        if settings.tracing.capture_content:
+            span.set_attributes(content_attributes(record))
+        for attempt in record.attempts:
+            self._trace_attempt(set_span_in_context(span, Context()), record, attempt, operation, settings)
+        _end(span, record, record.error, record.crash, None, settings)
 
-    def _trace_attempt(self, parent: Context, exchange: Exchange, attempt: Attempt, operation: str | None) -> None:
+    def _trace_attempt(
+        self, parent: Context, record: RequestRecord, attempt: Attempt, operation: str | None, settings: Settings
+    ) -> None:
         attributes = _gen_ai(operation, attempt.model) | {
             "oci_proxy.upstream": attempt.upstream,
-            "oci_proxy.outcome": outcome(exchange, attempt),
-            "oci_proxy.retry": attempt.repeat,
+            "oci_proxy.outcome": outcome(record, attempt),
+            "oci_proxy.retry": attempt.is_retry,
             "oci_proxy.oci_request_id": attempt.oci_request_id,
             "http.response.status_code": attempt.error and attempt.error.oci_status,
         }
-        start = _nanoseconds(exchange, attempt.started)
+        start = _nanoseconds(record, attempt.started)
         name = f"{operation or 'call'} {attempt.model}"
         span = self._tracer.start_span(name, parent, SpanKind.CLIENT, _known(attributes), start_time=start)
-        _end(span, exchange, attempt.error, None, attempt.ended)
+        _end(span, record, attempt.error, None, attempt.ended, settings)
 
 
 def _fill_in(record: logging.LogRecord) -> bool:
@@ -90,10 +92,10 @@ def _fill_in(record: logging.LogRecord) -> bool:
     return True
 
 
-def _operation(exchange: Exchange) -> str | None:
-    if not (exchange.metered and exchange.model):
+def _operation(record: RequestRecord) -> str | None:
+    if not (record.metered and record.model):
         return None
-    return "text_completion" if exchange.api == "completions" else _OPERATIONS[exchange.model.profile.kind]
+    return "text_completion" if record.api == "completions" else _OPERATIONS[record.model.profile.kind]
 
 
 def _gen_ai(operation: str | None, model: str | None) -> Json:
@@ -102,22 +104,22 @@ def _gen_ai(operation: str | None, model: str | None) -> Json:
     return {"gen_ai.operation.name": operation, "gen_ai.provider.name": PROVIDER, "gen_ai.request.model": model}
 
 
-def _request_attributes(exchange: Exchange) -> Json:
+def _request_attributes(caller: Caller, record: RequestRecord) -> Json:
     attributes: Json = {
-        "http.response.status_code": exchange.status,
-        "oci_proxy.request_id": exchange.id,
-        "oci_proxy.api": exchange.api,
-        "oci_proxy.key": exchange.key and exchange.key.name,
-        "gen_ai.request.stream": exchange.streamed or None,
-        "gen_ai.response.model": exchange.served_by and exchange.served_by.model,
+        "http.response.status_code": record.status,
+        "oci_proxy.request_id": record.id,
+        "oci_proxy.api": record.api,
+        "oci_proxy.key": caller.key and caller.key.name,
+        "gen_ai.request.stream": record.streamed or None,
+        "gen_ai.response.model": record.served_by and record.served_by.model,
     }
-    if exchange.streamed and exchange.first_token:
-        attributes["gen_ai.response.time_to_first_chunk"] = exchange.first_token - exchange.started
-    if exchange.conversations:
-        attributes |= {f"gen_ai.request.{name}": exchange.conversations[0].options.get(name) for name in _TUNING}
-    if exchange.status == 200:
-        attributes["gen_ai.response.finish_reasons"] = exchange.finish_reasons or None
-    if usage := exchange.usage:  # on this span alone, so that a sum over spans counts each token once
+    if record.streamed and record.first_token:
+        attributes["gen_ai.response.time_to_first_chunk"] = record.first_token - record.started
+    if record.conversations:
+        attributes |= {f"gen_ai.request.{name}": record.conversations[0].options.get(name) for name in _TUNING}
+    if record.status == 200:
+        attributes["gen_ai.response.finish_reasons"] = record.finish_reasons or None
+    if usage := record.usage:  # on this span alone, so that a sum over spans counts each token once
         attributes |= {
             "gen_ai.usage.input_tokens": usage.input,
             "gen_ai.usage.output_tokens": usage.output,
@@ -129,15 +131,20 @@ def _request_attributes(exchange: Exchange) -> Json:
 
 
 def _end(
-    span: Span, exchange: Exchange, error: ProxyError | None, crash: BaseException | None, ended: float | None
+    span: Span,
+    record: RequestRecord,
+    error: ProxyError | None,
+    crash: BaseException | None,
+    ended: float | None,
+    settings: Settings,
 ) -> None:
-    end = _nanoseconds(exchange, ended)
+    end = _nanoseconds(record, ended)
     if error:
         # Not `record_exception`, which writes out the message, and a message can quote the prompt.
         code, kind = error.code or str(error.status), type(crash or error)
         event = {"exception.type": f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")}
         told = str(crash) if crash else error.message
-        event["exception.message"] = told if exchange.settings.tracing.capture_content else code
+        event["exception.message"] = told if settings.tracing.capture_content else code
         if crash:
             event["exception.stacktrace"] = "".join(traceback.format_tb(crash.__traceback__))
         span.add_event("exception", _known(event), end)
@@ -146,8 +153,8 @@ def _end(
     span.end(end)
 
 
-def _nanoseconds(exchange: Exchange, moment: float | None) -> int:
-    return round(wall_time(exchange, moment) * 1e9)
+def _nanoseconds(record: RequestRecord, moment: float | None) -> int:
+    return round(wall_time(record, moment) * 1e9)
 
 
 def _known(attributes: Json) -> Json:

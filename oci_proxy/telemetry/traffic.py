@@ -9,8 +9,10 @@ from typing import Any
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError, UpstreamError
-from oci_proxy.server.exchange import Exchange
-from oci_proxy.server.peers import Peers
+from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.record import RequestRecord
+from oci_proxy.settings import Settings
+from oci_proxy.telemetry.peers import Peers
 from oci_proxy.telemetry.status import outcome
 
 STEP = 5  # seconds
@@ -42,22 +44,22 @@ class Traffic:
         self._requests: deque[Json] = deque(maxlen=REQUESTS_KEPT)
         self._errors: deque[Json] = deque(maxlen=ERRORS_KEPT)
 
-    def observe(self, exchange: Exchange) -> None:
+    def observe(self, caller: Caller, record: RequestRecord, settings: Settings) -> None:
         now = self._clock()
         if not self._steps or self._steps[-1].number != now // STEP:
             self._steps.append(_Step(int(now // STEP)))
-        step, record = self._steps[-1], _record(exchange, now)
-        self._requests.append(record)
+        step, entry = self._steps[-1], _entry(caller, record, settings, now)
+        self._requests.append(entry)
         step.requests += 1
-        if exchange.usage:
-            step.tokens += exchange.usage.input + exchange.usage.output
-        if record["first_token"]:
-            step.first_tokens[_bin(record["first_token"])] += 1
-        if exchange.error:
+        if record.usage:
+            step.tokens += record.usage.input + record.usage.output
+        if entry["first_token"]:
+            step.first_tokens[_bin(entry["first_token"])] += 1
+        if record.error:
             step.errors += 1
-            self._errors.append(record)
-        elif exchange.metered and exchange.status < 400:
-            step.durations[_bin(exchange.duration)] += 1
+            self._errors.append(entry)
+        elif record.metered and record.status < 400:
+            step.durations[_bin(record.duration)] += 1
 
     def report(self, _: Any) -> Json:
         steps = [
@@ -69,7 +71,7 @@ class Traffic:
     def find_errors(self, query: str) -> list[Json]:
         """The query may be part of a field, or a whole pasted message that holds the request's id."""
         query = query.strip().lower()
-        found = [record for record in self._errors if record["id"] in query or query in _searched_text(record)]
+        found = [entry for entry in self._errors if entry["id"] in query or query in _searched_text(entry)]
         return found[-ERRORS_SHOWN:]
 
 
@@ -97,7 +99,7 @@ async def gather_errors(peers: Peers, query: str) -> list[Json]:
 
 
 def _newest(lists: list[list[Json]], most: int) -> list[Json]:
-    return sorted((record for records in lists for record in records), key=lambda record: -record["time"])[:most]
+    return sorted((entry for entries in lists for entry in entries), key=lambda entry: -entry["time"])[:most]
 
 
 def _summary(step: _Step) -> Json:
@@ -125,17 +127,17 @@ def _percentile(bins: Counter[int], share: float) -> float | None:
     return None
 
 
-def _record(exchange: Exchange, now: float) -> Json:
-    usage, start = exchange.usage, exchange.started
-    record = {
-        "id": exchange.id,
+def _entry(caller: Caller, record: RequestRecord, settings: Settings, now: float) -> Json:
+    usage, start = record.usage, record.started
+    entry = {
+        "id": record.id,
         "time": now,
-        "api": exchange.api,
-        "key": exchange.key and exchange.key.name,
-        "model": exchange.model_name,
-        "status": exchange.status,
-        "duration": exchange.duration,
-        "first_token": exchange.first_token - start if exchange.streamed and exchange.first_token else None,
+        "api": record.api,
+        "key": caller.key and caller.key.name,
+        "model": record.model_name,
+        "status": record.status,
+        "duration": record.duration,
+        "first_token": record.first_token - start if record.streamed and record.first_token else None,
         "input_tokens": usage and usage.input,
         "output_tokens": usage and usage.output,
         "attempts": [
@@ -143,29 +145,29 @@ def _record(exchange: Exchange, now: float) -> Json:
                 "upstream": attempt.upstream,
                 "model": attempt.model,
                 "start": attempt.started - start,
-                "end": attempt.ended - start if attempt.ended else exchange.duration,
-                "outcome": outcome(exchange, attempt),
+                "end": attempt.ended - start if attempt.ended else record.duration,
+                "outcome": outcome(record, attempt),
                 "oci_status": attempt.error and attempt.error.oci_status,
                 "oci_request_id": _text(attempt.oci_request_id),
             }
-            for attempt in exchange.attempts[:ATTEMPTS_KEPT]
+            for attempt in record.attempts[:ATTEMPTS_KEPT]
         ],
     }
-    return record | _describe(exchange, exchange.error) if exchange.error else record
+    return entry | _describe(record, record.error, settings) if record.error else entry
 
 
-def _describe(exchange: Exchange, error: ProxyError) -> Json:
-    described = {"code": error.code, "message": _text(error.message.removesuffix(f" Request id: {exchange.id}"))}
+def _describe(record: RequestRecord, error: ProxyError, settings: Settings) -> Json:
+    described = {"code": error.code, "message": _text(error.message.removesuffix(f" Request id: {record.id}"))}
     if isinstance(error, UpstreamError):
         described |= {"fault": error.fault.value, "oci_code": error.oci_code, "cause": _text(error.cause)}
-        if not exchange.settings.log_responses:  # as in the log: OCI's words can quote the prompt
+        if not settings.log_responses:  # as in the log: OCI's words can quote the prompt
             described["message"] = None
     return described
 
 
-def _searched_text(record: Json) -> str:
-    tried = [attempt[name] for attempt in record["attempts"] for name in ("upstream", "oci_request_id")]
-    return "\n".join(str(value) for value in (*map(record.get, _SEARCHED), *tried) if value).lower()
+def _searched_text(entry: Json) -> str:
+    tried = [attempt[name] for attempt in entry["attempts"] for name in ("upstream", "oci_request_id")]
+    return "\n".join(str(value) for value in (*map(entry.get, _SEARCHED), *tried) if value).lower()
 
 
 def _text(text: str | None, most: int = LONGEST_TEXT) -> str | None:

@@ -80,5 +80,5 @@ async def test_a_model_asked_for_before_the_first_listing_is_not_called_unknown(
     early = await proxy.chat(model=GROK)
     assert (early.status, early.error["code"], early.headers["Retry-After"]) == (503, "models_not_listed", "1")
     hold.set()
-    await until(lambda: proxy.service.setup.catalog.listings)
+    await until(lambda: proxy.gateway.config.catalog.listings)
     assert [(await proxy.chat(model=model)).status for model in (GROK, "no-such-model")] == [200, 404]

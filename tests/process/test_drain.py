@@ -70,7 +70,7 @@ async def test_what_outlasts_the_drain_ends_in_an_error(start_worker, stack, oci
     whole.send(chat_request())
     await until(lambda: len(oci.requests) == 2)
     queued.send(chat_request())
-    await until(lambda: worker._service.gate.waiting)
+    await until(lambda: worker._gateway.in_flight.waiting)
 
     if hurried:
         worker.hurry.set()

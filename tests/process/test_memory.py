@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from oci_proxy.emulator import Script
+from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.process import memory
-from oci_proxy.server.exchange import Exchange
 from tests.support.processes import chat_request
 from tests.support.proxy import LLAMA, until
 
@@ -29,12 +29,13 @@ def no_collections():
 async def test_a_request_that_broke_is_freed_at_once(start_proxy, oci, fault, no_collections):
     proxy = await start_proxy(limits={"silence_timeout": 0.3})
     oci.script(fault)
-    assert b'"error"' in (await proxy.chat(stream=True)).body
+    reply = await proxy.chat(stream=True)
+    assert b'"error"' in reply.body
     await proxy.get("/health")  # a connection holds on to its last request
 
     def is_freed():
         return not any(
-            type(one) is Exchange and one.service is proxy.service and one.metered for one in gc.get_objects()
+            type(one) is RequestRecord and one.id == reply.headers["x-request-id"] for one in gc.get_objects()
         )
 
     await until(is_freed)
@@ -79,12 +80,12 @@ async def test_memory_is_flat_over_20000_requests_with_ever_new_models(served, o
 
 
 async def test_memory_is_given_back_only_once_a_busy_worker_is_quiet(monkeypatch):
-    gate, seconds, released = SimpleNamespace(in_flight=0, entered=0), count(1), []
+    gate, seconds, released = SimpleNamespace(count=0, entered=0), count(1), []
     happenings = {10: (1, 1), 30: (0, 1), 33: (0, 2)}
 
     async def tick(_):
         gate.now = next(seconds)
-        gate.in_flight, gate.entered = happenings.get(gate.now, (gate.in_flight, gate.entered))
+        gate.count, gate.entered = happenings.get(gate.now, (gate.count, gate.entered))
         if gate.now == 200:
             raise TimeoutError
 

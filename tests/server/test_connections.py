@@ -54,7 +54,7 @@ async def test_a_departing_client_closes_its_call(start_proxy, oci, logs, path):
         reader, writer = await open_call(proxy, path, stream)
         await (reader.readuntil(b"Early") if script.events else until(lambda: oci.requests))
         writer.close()
-        await until(lambda: oci.requests[0].abandoned and not proxy.service.exchanges)
+        await until(lambda: oci.requests[0].abandoned and not proxy.gateway.open_requests)
         assert (logs[-1]["status"], logs[-1]["estimated"]) == (499, True)
     assert content(await proxy.chat())
 

@@ -82,10 +82,10 @@ async def test_context_overflow_inside_a_200(proxy, oci, event):
 @pytest.mark.parametrize("exposed", [False, True])
 async def test_an_unexpected_failure_says_only_that(start_proxy, monkeypatch, logs, exposed):
     proxy = await start_proxy(expose_internal_errors=exposed)
-    monkeypatch.setattr("oci_proxy.server.generate.fit", lambda *_: {}["MARK"])
+    monkeypatch.setattr("oci_proxy.gateway.operations.answering.fit", lambda *_: {}["MARK"])
     reply = await proxy.chat()
     assert (reply.status, "MARK" in reply.error["message"]) == (500, exposed)
-    assert logs[-1]["exception"].startswith("KeyError") and "generate.py" in logs[-1]["traceback"]
+    assert logs[-1]["exception"].startswith("KeyError") and "answering.py" in logs[-1]["traceback"]
 
 
 async def test_unknown_routes_and_methods(proxy):

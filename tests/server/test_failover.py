@@ -50,7 +50,7 @@ async def test_any_fault_before_content_moves_on(start_pair, oci, logs, stream):
         oci.script(fault)
         reply = await proxy.chat(model=GROK if fault is DISABLED else LLAMA, stream=stream)
         assert "emulator" in content(reply) and server(reply) == "spare", number
-        await until(lambda: not proxy.service.exchanges)
+        await until(lambda: not proxy.gateway.open_requests)
         assert (logs[-1]["upstream"], logs[-1]["failed_attempts"][0]["upstream"]) == ("spare", "main")
     await oci.stop()
     assert server(await proxy.chat(stream=stream)) == "spare"

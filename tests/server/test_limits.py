@@ -79,7 +79,7 @@ async def test_in_flight_requests_queue_briefly_then_get_a_429(start_proxy, oci,
     busy = asyncio.Event()
     oci.script(Script(hold=busy, times=2))
     admitted = asyncio.gather(*(proxy.chat() for _ in range(3)))
-    await until(lambda: proxy.service.gate.waiting == 1)
+    await until(lambda: proxy.gateway.in_flight.waiting == 1)
     reply = await proxy.chat()
     assert refused(reply, 429, "in_flight") and reply.headers["retry-after"] == "1"
     assert (await proxy.get("/health")).status == 200

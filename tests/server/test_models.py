@@ -103,7 +103,7 @@ async def test_a_model_goes_only_where_it_is(start_listed, oci, start_oci):
 async def test_the_list_refreshes_and_outlives_a_failure(start_listed, oci, logs):
     proxy = await start_listed(discovery=True, discovery_interval=0.02)
     del oci.models[GROK]
-    await until(lambda: GROK not in [model.name for model in proxy.service.setup.catalog.models()])
+    await until(lambda: GROK not in [model.name for model in proxy.gateway.config.catalog.models()])
     oci.failure = "listing_denied"
     await until(lambda: any(event["event"] == "discovery_failed" for event in logs))
     assert "lora-llama" in await listed(proxy)
@@ -135,7 +135,7 @@ async def test_withdrawing_lasts_until_a_reload(start_proxy, oci):
     assert reply.json == {"id": LLAMA, "object": "model", "deleted": True}
     assert LLAMA not in await listed(proxy, key="sk-user")
     assert ((await proxy.chat(key="sk-user")).status, oci.requests) == (404, [])
-    await proxy.service.reload(proxy.service.setup.settings)
+    await proxy.gateway.reload(proxy.gateway.config.settings)
     assert content(await proxy.chat(key="sk-user"))
 
 

@@ -14,7 +14,7 @@ from tests.support.proxy import COHERE, GEMINI, GPT_OSS, GROK, LLAMA, until
 
 
 def ledger(proxy):
-    return proxy.service.state.usage(0, time.time() + 3600)
+    return proxy.gateway.state.usage(0, time.time() + 3600)
 
 
 async def test_the_ledger_equals_the_emulators_count(start_proxy, oci):
@@ -39,7 +39,7 @@ async def test_the_ledger_equals_the_emulators_count(start_proxy, oci):
 
     oci.script(Script(503, times=2))  # retried, and billed once
     assert {reply.status for reply in await asyncio.gather(*(request() for _ in range(60)))} == {200}
-    await until(lambda: not proxy.service.exchanges)
+    await until(lambda: not proxy.gateway.open_requests)
     rows = await ledger(proxy)
     assert {(row["key"], row["model"]): row["requests"] for row in rows} == asked
     assert not any(row["errors"] or row["estimated_requests"] for row in rows)
@@ -57,7 +57,7 @@ async def test_errors_and_abandoned_streams_are_counted(proxy, oci):
         f"{proxy.url}/v1/chat/completions", json={"model": LLAMA, "messages": [user("Hi")], "stream": True}
     ):
         pass
-    await until(lambda: not proxy.service.exchanges)
+    await until(lambda: not proxy.gateway.open_requests)
     (row,) = await ledger(proxy)
     assert row.items() >= {"requests": 2, "errors": 1, "estimated_requests": 1, "output_tokens": 100}.items()
 
@@ -74,7 +74,7 @@ async def test_errors_and_abandoned_streams_are_counted(proxy, oci):
 async def test_a_passed_limit_is_a_429_that_names_it(start_proxy, oci, limit, words):
     proxy = await start_proxy(api_keys=[{"key": "sk-1", **limit}, "sk-free"], prices={"*": {"output": 10_000}})
     assert content(await proxy.chat(key="sk-1", stream=True))
-    await until(lambda: not proxy.service.exchanges)
+    await until(lambda: not proxy.gateway.open_requests)
     reply = await proxy.chat(key="sk-1")
     assert (reply.status, len(oci.requests)) == (429, 1) and words in reply.error["message"]
     assert int(reply.headers["retry-after"]) > 0

@@ -10,7 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from oci_proxy.server.app import create_app, create_runner
-from oci_proxy.server.service import SERVICE
+from oci_proxy.server.context import GATEWAY
 from oci_proxy.settings import Settings
 
 LLAMA = "meta.llama-3.3-70b-instruct"
@@ -46,7 +46,7 @@ class Result:
 
 class Proxy:
     def __init__(self, app, port, http):
-        self.app, self.service, self.port, self.http = app, app[SERVICE], port, http
+        self.app, self.gateway, self.port, self.http = app, app[GATEWAY], port, http
         self.url = f"http://127.0.0.1:{port}"
 
     async def request(self, method, path, *, key=None, headers=None, **options):

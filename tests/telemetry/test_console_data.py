@@ -7,6 +7,7 @@ import pytest
 
 from oci_proxy.emulator import Script
 from oci_proxy.server import console
+from oci_proxy.server.context import PEERS
 from oci_proxy.telemetry import traffic
 from tests.support.proxy import GROK, LLAMA
 
@@ -54,7 +55,7 @@ async def test_the_overview_sums_the_last_minutes_and_leaves_out_its_own_polling
     assert seen["total"]["duration_p50"] == pytest.approx(oldest["duration"], rel=0.03)
     assert seen["upstreams"][0].items() >= {"health": "degraded", "fault": "server", "region": oci.region}.items()
 
-    later = await traffic.gather_traffic(proxy.service.peers, time.time() + 305)
+    later = await traffic.gather_traffic(proxy.app[PEERS], time.time() + 305)
     assert (later["total"]["requests"], later["total"]["duration_p50"], len(later["requests"])) == (0, None, 2)
 
 

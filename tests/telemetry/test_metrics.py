@@ -62,7 +62,7 @@ async def test_an_open_stream_is_a_gauge_and_leaving_is_no_error(proxy, oci):
     async with proxy.http.post(f"{proxy.url}/v1/chat/completions", json=body) as response:
         await response.content.readline()
         assert list(map((await scrape(proxy)).sum, gauges)) == [1, 1, 1]
-    await until(lambda: not proxy.service.exchanges)
+    await until(lambda: not proxy.gateway.open_requests)
 
     seen = await scrape(proxy)
     assert list(map(seen.sum, gauges)) == [0, 0, 0]

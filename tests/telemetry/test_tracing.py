@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestServer as Server
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.emulator import Script
-from oci_proxy.server.routes import chat
+from oci_proxy.gateway.operations.generation import Generate
 from tests.support.proxy import GROK, LLAMA, LLAMA_VISION, until
 
 otlp = pytest.importorskip("opentelemetry.proto.collector.trace.v1.trace_service_pb2", reason="needs the otel extra")
@@ -153,7 +153,7 @@ async def test_content_and_error_text_leave_only_if_asked_for(start_traced, coll
     async def crash(*_):
         raise KeyError(SECRET)
 
-    monkeypatch.setattr(chat, "respond", crash)
+    monkeypatch.setattr(Generate, "perform", crash)
     crashed = await traced()
     event = attributes(crashed.events[0])
     assert (crashed.status.code, event["exception.type"]) == (ERROR, "KeyError")

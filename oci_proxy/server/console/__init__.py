@@ -10,9 +10,9 @@ from aiohttp import web
 from oci_proxy import __version__
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
-from oci_proxy.server.body import json_response
 from oci_proxy.server.console.playground import play
-from oci_proxy.server.exchange import EXCHANGE
+from oci_proxy.server.context import CALLER, GATEWAY, PEERS, RECORD
+from oci_proxy.server.replies import json_response
 from oci_proxy.server.route import Route
 from oci_proxy.state import UsageRow
 from oci_proxy.state.ledger import COLUMNS, HOUR
@@ -44,32 +44,32 @@ async def static_file(request: web.Request) -> web.Response:
 
 
 async def overview(request: web.Request) -> web.Response:
-    exchange, now = request[EXCHANGE], time.time()
-    service = exchange.service
-    status, traffic = await asyncio.gather(gather_status(service), gather_traffic(service.peers, now))
+    settings, peers, key = request.app[GATEWAY].settings, request.app[PEERS], request[CALLER].key
+    now = time.time()
+    status, traffic = await asyncio.gather(gather_status(peers), gather_traffic(peers, now))
     about = {
         "version": __version__,
-        "prefix": exchange.settings.prefixes[0],
-        "key": exchange.key and exchange.key.name,
-        "replica": None if state_file(exchange.settings.state) else socket.gethostname(),
+        "prefix": settings.prefixes[0],
+        "key": key and key.name,
+        "replica": None if state_file(settings.state) else socket.gethostname(),
     }
     return _private({**about, "now": now, **status, **traffic})
 
 
 async def errors(request: web.Request) -> web.Response:
-    return _private({"errors": await gather_errors(request[EXCHANGE].service.peers, request.query.get("q", ""))})
+    return _private({"errors": await gather_errors(request.app[PEERS], request.query.get("q", ""))})
 
 
 async def usage(request: web.Request) -> web.Response:
-    exchange, period = request[EXCHANGE], request.query.get("period", "day")
+    gateway, period = request.app[GATEWAY], request.query.get("period", "day")
     if period not in _PERIODS:
         raise BadRequest(f"'period' must be one of {', '.join(_PERIODS)}.", "period")
     count, step = _PERIODS[period]
-    end = (int(exchange.created) // step + 1) * step
+    end = (int(request[RECORD].created) // step + 1) * step
     times = range(end - count * step, end, step)
-    rows = await exchange.service.state.usage(times.start, end, by_hour=True)
+    rows = await gateway.state.usage(times.start, end, by_hour=True)
     report = await asyncio.to_thread(_usage_report, rows, times)
-    return _private({**report, "times": list(times), "priced": bool(exchange.settings.prices)})
+    return _private({**report, "times": list(times), "priced": bool(gateway.settings.prices)})
 
 
 def _usage_report(rows: list[UsageRow], times: range) -> Json:

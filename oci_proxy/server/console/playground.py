@@ -1,48 +1,56 @@
-"""A streamed chat completion like any other, with extra frames that tell what went to OCI."""
+"""A streamed chat completion like any other, with extra events that tell what went to OCI."""
 
 from aiohttp import web
 
-from oci_proxy.apis import chat
+from oci_proxy.apis.openai import error_body
 from oci_proxy.core import sse
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
-from oci_proxy.core.events import Event
+from oci_proxy.gateway.operations.decoding import decode
+from oci_proxy.gateway.pipeline import serve
 from oci_proxy.server.body import read_json
-from oci_proxy.server.exchange import EXCHANGE, Exchange
-from oci_proxy.server.relay import respond
+from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.replies import HttpSink
 
 
 async def play(request: web.Request) -> web.StreamResponse:
-    exchange = request[EXCHANGE]
-    exchange.sent = []
+    gateway, caller, record = request.app[GATEWAY], request[CALLER], request[RECORD]
     body = await read_json(request) | {"stream": True, "stream_options": {"include_usage": True}}
-    try:
-        return await respond(request, chat.decode(body), _RevealingWriter(body, exchange))
-    except ProxyError:
-        if exchange.stream and exchange.sent:  # begin the stream, since a request that OCI refused is the one to see
-            await exchange.stream.send([])
-        raise
+    operation = await decode(gateway, caller, "chat", body, record)
+    record.sent = []
+    sink = _RevealingSink(request)
+    await serve(gateway, caller, operation, sink, record)
+    return sink.response
 
 
-class _RevealingWriter(chat.ChatWriter):
-    def __init__(self, body: Json, exchange: Exchange) -> None:
-        super().__init__(body, exchange.id, int(exchange.created))
-        self._exchange = exchange
+class _RevealingSink(HttpSink):
+    def __init__(self, request: web.Request) -> None:
+        super().__init__(request)
+        self._record = request[RECORD]
         self._revealed: Json = {}
 
-    def write(self, events: list[Event]) -> list[sse.ClientEvent]:
-        return self._news() + super().write(events)
+    async def send(self, events: list[sse.ClientEvent]) -> None:
+        await super().send(self._news() + events)
+
+    async def end(self, events: list[sse.ClientEvent]) -> None:
+        await super().end(self._news() + events)
+
+    async def refuse(self, error: ProxyError) -> None:
+        if self._record.sent:  # a request that OCI refused is the one most worth seeing
+            await self.end([sse.event(error_body(error))])
+        else:
+            await super().refuse(error)
 
     def _news(self) -> list[sse.ClientEvent]:
-        exchange = self._exchange
-        attempt = exchange.served_by or (exchange.attempts[-1] if exchange.attempts else None)
+        record = self._record
+        attempt, sent = record.reported_attempt, list(record.sent or ())
         facts = {
             "upstream": attempt and attempt.upstream,
             "model": attempt and attempt.model,
-            "adjusted": dict(exchange.adjusted),
-            "sent": list(exchange.sent or ()),
+            "adjusted": dict(record.adjusted),
+            "sent": sent,
         }
         if facts == self._revealed:
             return []
         self._revealed = facts
-        return [sse.event({"oci": facts | {"sent": [payload.decode() for payload in exchange.sent or ()]}})]
+        return [sse.event({"oci": facts | {"sent": [payload.decode() for payload in sent]}})]

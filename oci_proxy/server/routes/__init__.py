@@ -1,29 +1,14 @@
-"""The handlers: one module an API, each with a `ROUTES` tuple."""
+"""The handlers. Each module has a `ROUTES` tuple."""
 
 from oci_proxy.server import console
-from oci_proxy.server.routes import (
-    chat,
-    completions,
-    embeddings,
-    health,
-    messages,
-    metrics,
-    models,
-    moderations,
-    rerank,
-    responses,
-)
+from oci_proxy.server.routes import health, inference, metrics, models, responses, token_counts
 
 ROUTES = (
     *health.ROUTES,
     *models.ROUTES,
-    *chat.ROUTES,
-    *completions.ROUTES,
-    *embeddings.ROUTES,
-    *rerank.ROUTES,
-    *moderations.ROUTES,
+    *inference.ROUTES,
+    *token_counts.ROUTES,
     *responses.ROUTES,
-    *messages.ROUTES,
     *metrics.ROUTES,
     *console.ROUTES,
 )

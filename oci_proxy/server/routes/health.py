@@ -1,7 +1,9 @@
+"""Liveness and readiness."""
+
 from aiohttp import web
 
-from oci_proxy.server.body import json_response
-from oci_proxy.server.exchange import EXCHANGE
+from oci_proxy.server.context import GATEWAY
+from oci_proxy.server.replies import json_response
 from oci_proxy.server.route import Route
 
 
@@ -10,9 +12,9 @@ async def health(request: web.Request) -> web.Response:
 
 
 async def ready(request: web.Request) -> web.Response:
-    service = request[EXCHANGE].service
-    state = "unavailable" if service.state.problem else "ok"
-    return json_response({"ready": service.ready, "state": state}, 200 if service.ready else 503)
+    gateway = request.app[GATEWAY]
+    state = "unavailable" if gateway.state.problem else "ok"
+    return json_response({"ready": gateway.ready, "state": state}, 200 if gateway.ready else 503)
 
 
 ROUTES = tuple(

@@ -1,3 +1,5 @@
+"""Prometheus's scrape, on the main port and on `metrics_port`."""
+
 import asyncio
 from collections.abc import AsyncIterator
 
@@ -6,15 +8,15 @@ from aiohttp import web
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ConfigError
+from oci_proxy.server.context import GATEWAY, PEERS
 from oci_proxy.server.route import Route
-from oci_proxy.server.service import SERVICE
 from oci_proxy.telemetry.counts import Series, gather_counts
 from oci_proxy.telemetry.status import gather_status
 
 
 async def metrics(request: web.Request) -> web.Response:
-    service = request.app[SERVICE]
-    series, status = await asyncio.gather(gather_counts(service.peers), gather_status(service))
+    peers = request.app[PEERS]
+    series, status = await asyncio.gather(gather_counts(peers), gather_status(peers))
     body = await asyncio.to_thread(_render, series, status)
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
@@ -27,20 +29,20 @@ def _render(series: Series, status: Json) -> bytes:
 
 async def serving_metrics_port(app: web.Application) -> AsyncIterator[None]:
     """A cleanup context for the port on which `/metrics`, and nothing else, needs no key."""
-    service = app[SERVICE]
-    host, port = service.setup.settings.metrics_host, service.setup.settings.metrics_port
+    settings, peers = app[GATEWAY].settings, app[PEERS]
+    host, port = settings.metrics_host, settings.metrics_port
     if port is None:
         yield
         return
     keyless = web.Application()
-    keyless[SERVICE] = service
+    keyless[PEERS] = peers
     keyless.router.add_get("/metrics", metrics)
     runner = web.AppRunner(keyless, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
             # Only workers share the port: two unrelated proxies on it would take turns to answer.
-            await web.TCPSite(runner, host, port, reuse_port=service.peers.folder is not None).start()
+            await web.TCPSite(runner, host, port, reuse_port=peers.folder is not None).start()
         except OSError as error:
             raise ConfigError(f"metrics_port: cannot listen on {host}:{port}: {error.strerror}.") from None
         structlog.get_logger().info("metrics_listening", host=host, port=runner.addresses[0][1])

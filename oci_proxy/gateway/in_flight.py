@@ -14,32 +14,34 @@ NEARLY_FULL = 0.8
 WARNING_INTERVAL = 60
 
 
-class Gate:
+class InFlightLimiter:
+    """A request holds a place for as long as it is inside `async with limiter`."""
+
     def __init__(self, settings: Settings) -> None:
-        self.in_flight = 0
+        self.count = 0
         self.entered = 0
         self.waiting = 0
         self._settings = settings
-        self._limit = settings.in_flight_limit
-        self._places = asyncio.Semaphore(self._limit)
+        self.limit = settings.in_flight_limit
+        self._places = asyncio.Semaphore(self.limit)
         self._next_warning = 0.0
 
-    async def enter(self) -> None:
+    async def __aenter__(self) -> None:
         if self._places.locked():
             await self._wait()
         else:
             await self._places.acquire()
-        self.in_flight += 1
+        self.count += 1
         self.entered += 1
-        if self.in_flight >= NEARLY_FULL * self._limit and time.monotonic() >= self._next_warning:
+        if self.count >= NEARLY_FULL * self.limit and time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + WARNING_INTERVAL
             advice = "raise `workers` or `limits.in_flight`"
             if self._settings.transport == "thread":
                 advice = f"set `transport: asyncio`, or {advice}"
-            log.warning("nearly_full", in_flight=self.in_flight, limit=self._limit, advice=advice)
+            log.warning("nearly_full", in_flight=self.count, limit=self.limit, advice=advice)
 
-    def leave(self) -> None:
-        self.in_flight -= 1
+    async def __aexit__(self, *_: object) -> None:
+        self.count -= 1
         self._places.release()
 
     async def _wait(self) -> None:
@@ -56,5 +58,5 @@ class Gate:
             self.waiting -= 1
 
     def _full(self) -> ProxyError:
-        message = f"The proxy's rate limit of {self._limit} requests in flight was reached (limits.in_flight)."
+        message = f"The proxy's rate limit of {self.limit} requests in flight was reached (limits.in_flight)."
         return ProxyError(429, message, code="rate_limit_exceeded", headers={"Retry-After": "1"})

@@ -10,8 +10,7 @@ from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.tasks import FLAGGED, Screening, Verdict
 from oci_proxy.fitting.turns import plain_text
 from oci_proxy.formats import guardrails
-from oci_proxy.server.attempt import call_action
-from oci_proxy.server.exchange import Exchange
+from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.settings import ModelDefinition, Profile
 from oci_proxy.settings.models import Guardrails
 
@@ -21,25 +20,24 @@ def guardrails_model(upstreams: frozenset[str] = frozenset()) -> Model:
     return Model(ModelDefinition(name="oci-guardrails"), Profile(), "built-in", upstreams)
 
 
-async def judge(exchange: Exchange, model: Model, screening: Screening) -> Verdict:
-    return await call_action(
-        exchange,
+async def judge(dispatcher: Dispatcher, model: Model, screening: Screening) -> Verdict:
+    return await dispatcher.call(
         [model],
         guardrails.PATH,
         lambda _: guardrails.encode(screening),
         lambda reply: guardrails.decode(reply, screening),
-        serves_client=exchange.model is model,
+        serves_client=dispatcher.record.model is model,
     )
 
 
-async def screen(exchange: Exchange, model: Model, rules: Guardrails, conversation: Conversation) -> Conversation:
+async def screen(dispatcher: Dispatcher, model: Model, rules: Guardrails, conversation: Conversation) -> Conversation:
     """Raise if the prompt is blocked, or cannot be judged. Else return it, masked if the rules say so."""
     judging = guardrails_model(model.upstreams)  # the prompt goes only where the model would take it
     # The operator's own instructions often read like an injection, so only what comes from outside is judged.
     outside = Screening(_texts(conversation, ("user", "tool")), rules.language)
     outside.harm, outside.injection = rules.harmful_content == "block", rules.prompt_injection == "block"
     if outside.content and (outside.harm or outside.injection):
-        verdict = await judge(exchange, judging, outside)
+        verdict = await judge(dispatcher, judging, outside)
         if verdict.harmful:
             raise _blocked("harmful content")
         if verdict.injection >= FLAGGED:
@@ -49,12 +47,12 @@ async def screen(exchange: Exchange, model: Model, rules: Guardrails, conversati
     if rules.personal_data == "allow" or not everything:
         return conversation
     screening = Screening(everything, rules.language, personal_data=rules.personal_data_types)
-    found = (await judge(exchange, judging, screening)).personal_data
+    found = (await judge(dispatcher, judging, screening)).personal_data
     if not found:
         return conversation
     if rules.personal_data == "block":
         raise _blocked(f"personal data ({', '.join(sorted({kind for _, kind in found}))})")
-    exchange.adjusted["personal_data"] = "masked"
+    dispatcher.record.adjusted["personal_data"] = "masked"
     return _masked(conversation, everything, found)
 
 

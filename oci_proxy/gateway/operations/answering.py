@@ -18,31 +18,32 @@ from oci_proxy.fitting.prompt_format import apply_prompt_format
 from oci_proxy.fitting.tuning import learn, note_learned_limit
 from oci_proxy.formats.decoder import ReplyDecoder
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
-from oci_proxy.server.attempt import attempting, move_on, post
-from oci_proxy.server.exchange import Attempt, Exchange
-from oci_proxy.server.fanout import run_all
-from oci_proxy.upstream.failover import Failover, Target
+from oci_proxy.gateway.dispatch import Dispatcher
+from oci_proxy.gateway.fanout import run_all
+from oci_proxy.gateway.record import Attempt
+from oci_proxy.upstream.failover import Target
 from oci_proxy.upstream.transport import Reply
 
 Emit = Callable[[list[Event]], Awaitable[None]]
-MOST_ADJUSTMENTS = 4
+MAX_ADJUSTMENTS = 4
 
 
-async def generate(
-    exchange: Exchange, models: Sequence[Model], conversations: list[Conversation], emit: Emit | None
+async def answer_all(
+    dispatcher: Dispatcher, models: Sequence[Model], conversations: list[Conversation], emit: Emit | None
 ) -> list[Event]:
     """Emit events as they come and return the last ones; with no `emit`, return them all."""
-    exchange.conversations = conversations
+    record = dispatcher.record
+    record.conversations = conversations
     if len(conversations) == 1:
-        events = await _Job(exchange, models, conversations[0], emit).run()
+        events = await _Job(dispatcher, models, conversations[0], emit).run()
     else:
-        events = await _fan_out(exchange, models, conversations, emit)
-    exchange.finish_reasons = [event.reason for event in events if type(event) is Finish]
-    return [*events, exchange.usage or Usage()]
+        events = await _fan_out(dispatcher, models, conversations, emit)
+    record.finish_reasons = [event.reason for event in events if type(event) is Finish]
+    return [*events, record.usage or Usage()]
 
 
 async def _fan_out(
-    exchange: Exchange, models: Sequence[Model], conversations: list[Conversation], emit: Emit | None
+    dispatcher: Dispatcher, models: Sequence[Model], conversations: list[Conversation], emit: Emit | None
 ) -> list[Event]:
     """Answer several conversations at once, numbering their choices in turn."""
 
@@ -54,7 +55,7 @@ async def _fan_out(
             return events
 
         forward = (lambda events: emit(renumbered(events))) if emit else None
-        return renumbered(await _Job(exchange, models, conversation, forward).run())
+        return renumbered(await _Job(dispatcher, models, conversation, forward).run())
 
     each = conversations[0].options.get("n", 1)
     tails = await run_all([partial(answer, one, at * each) for at, one in enumerate(conversations)])
@@ -66,29 +67,33 @@ def _new_call_id() -> str:
 
 
 class _TooManyChoices(Exception):
-    pass
+    """The model cannot give this many choices in one call."""
 
 
 class _Job:
-    """One conversation's way to an answer."""
+    """Gets one conversation answered."""
 
     def __init__(
-        self, exchange: Exchange, models: Sequence[Model], conversation: Conversation, emit: Emit | None
+        self, dispatcher: Dispatcher, models: Sequence[Model], conversation: Conversation, emit: Emit | None
     ) -> None:
-        self._exchange, self._models, self._conversation, self._emit = exchange, models, conversation, emit
+        self._dispatcher = dispatcher
+        self._record = dispatcher.record
+        self._settings = dispatcher.settings
+        self._models = models
+        self._conversation = conversation
+        self._emit = emit
         self._choices: int = conversation.options.get("n", 1)
         self._delivered = False  # once the client has content, nothing is replayed
-        self._repeat = False
 
     async def run(self) -> list[Event]:
         try:
             if any(self._choices > choices_a_call(self._conversation, model.profile) for model in self._models):
                 raise _TooManyChoices
-            return await self._fail_over()
+            return await self._dispatcher.fail_over(self._models, self._try_target, lambda: self._delivered)
         except _TooManyChoices:
-            self._exchange.adjusted["n"] = "emulated"
+            self._record.adjusted["n"] = "emulated"
         singles = [self._single(number) for number in range(self._choices)]
-        return await _fan_out(self._exchange, self._models, singles, self._emit)
+        return await _fan_out(self._dispatcher, self._models, singles, self._emit)
 
     def _single(self, number: int) -> Conversation:
         options = self._conversation.options | {"n": 1}
@@ -96,34 +101,26 @@ class _Job:
             options["seed"] ^= number  # the same seed would give the same answer n times
         return replace(self._conversation, options=options)
 
-    async def _fail_over(self) -> list[Event]:
-        failover = Failover(self._exchange.setup.pool, self._models)
-        while True:
-            target = await failover.next()
-            try:
-                events = await self._adjust_until_taken(target)
-            except ProxyError as error:
-                if error.code == CONTEXT_OVERFLOW:
-                    _word_overflow(error, target.model)
-                move_on(failover, target, error, self._models[0])
-                if self._delivered:
-                    raise
-            else:
-                failover.succeeded(target)
-                return events
+    async def _try_target(self, target: Target[Model], is_retry: bool) -> list[Event]:
+        try:
+            return await self._adjust_until_accepted(target, is_retry)
+        except ProxyError as error:
+            if error.code == CONTEXT_OVERFLOW:
+                _reword_overflow(error, target.model)
+            raise
 
-    async def _adjust_until_taken(self, target: Target[Model]) -> list[Event]:
-        exchange, model = self._exchange, target.model
+    async def _adjust_until_accepted(self, target: Target[Model], is_retry: bool) -> list[Event]:
+        """If OCI refuses an option, learn from the refusal and send the request again without it."""
+        model = target.model
         conversation = apply_prompt_format(self._conversation, model.definition)
         known = profile = model.profile
         adjustments = 0
         while True:
-            fitted = fit(conversation, model, profile, exchange.settings.limits.schema_bytes, _new_call_id)
+            fitted = fit(conversation, model, profile, self._settings.limits.schema_bytes, _new_call_id)
             if adjustments:
                 note_learned_limit(fitted.conversation.options, known, profile, fitted.adjusted)
             try:
-                with attempting(exchange, target, repeat=self._repeat) as attempt:
-                    self._repeat = True
+                with self._dispatcher.attempting(target, is_retry=is_retry or adjustments > 0) as attempt:
                     events = await self._attempt(target, attempt, fitted)
             except UpstreamError as error:
                 learned = learn(error, fitted.conversation.options, fitted.format, profile)
@@ -131,7 +128,7 @@ class _Job:
                     model.profile = model.profile.model_copy(update={"max_choices": learned.max_choices})
                     if not self._delivered:
                         raise _TooManyChoices from None
-                if learned is None or self._delivered or adjustments == MOST_ADJUSTMENTS:
+                if learned is None or self._delivered or adjustments == MAX_ADJUSTMENTS:
                     raise
                 profile, adjustments = learned, adjustments + 1
             else:
@@ -140,7 +137,7 @@ class _Job:
                 return events
 
     async def _attempt(self, target: Target[Model], attempt: Attempt, fitted: Fitted) -> list[Event]:
-        exchange, settings = self._exchange, self._exchange.settings
+        settings = self._settings
         piece_size = settings.stream_chunk_size if self._emit else None
         decoder = ReplyDecoder(fitted.format, self._choices, settings.limits.reply_bytes, _new_call_id, piece_size)
         # Where only the proxy knows the stop sequences, a stream lets it hang up instead of paying for the rest.
@@ -149,7 +146,7 @@ class _Job:
         billed = True  # also if the client leaves, since OCI has begun the work
         try:
             body = {"servingMode": target.model.serving_mode, "chatRequest": request}
-            reply = await post(exchange, target, attempt, "/actions/chat", body)
+            reply = await self._dispatcher.post(target, attempt, "/actions/chat", body)
             del body, request  # a stream can last minutes
             try:
                 events = await self._read(reply, decoder, attempt, fitted)
@@ -161,12 +158,12 @@ class _Job:
             raise
         finally:
             if billed:
-                exchange.count(decoder.usage or _estimated(fitted.conversation, decoder.characters))
-        self._serve(attempt, fitted)
+                self._record.add_usage(decoder.usage or _estimated(fitted.conversation, decoder.characters))
+        self._note_delivery(attempt, fitted)
         return events
 
     async def _read(self, reply: Reply, decoder: ReplyDecoder, attempt: Attempt, fitted: Fitted) -> list[Event]:
-        limits = self._exchange.settings.limits
+        limits = self._settings.limits
         kept: list[Event] = []
         kept_bytes = 0
         usage_due = None
@@ -183,7 +180,7 @@ class _Job:
                     raise reply_too_large(limits.reply_bytes)
             elif events:
                 if not self._delivered:
-                    self._serve(attempt, fitted)
+                    self._note_delivery(attempt, fitted)
                 await self._emit(events)
             if usage_due is None and (
                 decoder.finished or (fitted.stops and len(fitted.stops.matched) == self._choices)
@@ -191,12 +188,12 @@ class _Job:
                 usage_due = asyncio.get_running_loop().time() + limits.usage_wait
         return kept + fitted.filter(decoder.end(cut_short=cut_short))
 
-    def _serve(self, attempt: Attempt, fitted: Fitted) -> None:
-        exchange = self._exchange
+    def _note_delivery(self, attempt: Attempt, fitted: Fitted) -> None:
+        record = self._record
         self._delivered = True
-        exchange.served_by = attempt
-        exchange.adjusted |= fitted.adjusted
-        exchange.first_token = exchange.first_token or time.monotonic()
+        record.served_by = attempt
+        record.adjusted |= fitted.adjusted
+        record.first_token = record.first_token or time.monotonic()
 
 
 async def _read_until(reply: Reply, deadline: float) -> bytes | None:
@@ -215,7 +212,7 @@ def _estimated(conversation: Conversation, characters: int) -> Usage:
     return Usage(estimate.input_tokens(conversation), output, estimated=True)
 
 
-def _word_overflow(error: ProxyError, model: Model) -> None:
+def _reword_overflow(error: ProxyError, model: Model) -> None:
     """Agents compact their history only on reading these two phrases."""
     stated = re.search(r"maximum (?:context|prompt) length is (\d+)", error.message)
     length = stated[1] if stated else model.profile.context

@@ -1,0 +1,28 @@
+"""The contract between an operation and the pipeline."""
+
+from abc import ABC, abstractmethod
+
+from oci_proxy.catalog.catalog import Model
+from oci_proxy.gateway.dispatch import Dispatcher
+from oci_proxy.gateway.relay import Relay
+from oci_proxy.settings import Settings
+from oci_proxy.settings.models import Kind
+
+
+class Operation(ABC):
+    """A decoded request. The pipeline calls its methods once each, in this order."""
+
+    model: str | Model  # a name to look up, or the stand-in for a service that has no models
+    kind: Kind = "chat"
+
+    async def prepare(self, models: list[Model], settings: Settings) -> list[Model]:
+        """Finish whatever depends on the model, and return those of the models that may serve the request."""
+        return models
+
+    def input_tokens(self) -> int:
+        """An estimate for the key's limits; zero where OCI counts no tokens."""
+        return 0
+
+    @abstractmethod
+    async def perform(self, dispatcher: Dispatcher, models: list[Model], relay: Relay) -> None:
+        """Call OCI, and pass the reply on."""

@@ -1,0 +1,45 @@
+"""Turns the body of a request to one of the client APIs into an operation."""
+
+from typing import Literal, assert_never
+
+from oci_proxy.apis import chat, completions, messages
+from oci_proxy.core.conversation import Json
+from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.operations.base import Operation
+from oci_proxy.gateway.operations.embedding import Embed
+from oci_proxy.gateway.operations.generation import Generate
+from oci_proxy.gateway.operations.moderation import Moderate
+from oci_proxy.gateway.operations.rerank import Rerank
+from oci_proxy.gateway.operations.responses import create_response
+from oci_proxy.gateway.record import RequestRecord
+from oci_proxy.gateway.service import Gateway
+
+Api = Literal["chat", "completions", "responses", "messages", "embeddings", "rerank", "moderations"]
+
+
+async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record: RequestRecord) -> Operation:
+    """Raises a ProxyError if the body is not a valid request."""
+    if gateway.config.keeps_content:
+        record.body = body
+    match api:
+        case "chat":
+            generate = Generate(chat.decode(body), chat.ChatWriter(body, record.id, int(record.created)))
+        case "completions":
+            generation = completions.decode(body)
+            generate = Generate(generation, completions.CompletionWriter(body, record.id, int(record.created)))
+        case "responses":
+            generate = await create_response(gateway, caller, body, record)
+        case "messages":
+            record.headers["request-id"] = record.id  # Anthropic's SDK looks for this name
+            generate = Generate(messages.decode(body), messages.MessagesWriter(body, record.id.removeprefix("req_")))
+        case "embeddings":
+            return Embed(body)
+        case "rerank":
+            return Rerank(body)
+        case "moderations":
+            return Moderate(body)
+        case _:
+            assert_never(api)
+    record.adjusted |= generate.generation.adjusted
+    record.streamed = generate.generation.stream
+    return generate

@@ -1,0 +1,76 @@
+"""Embeddings, in as many calls as OCI's limits need."""
+
+import asyncio
+from functools import partial
+
+import orjson
+
+from oci_proxy.apis import embeddings
+from oci_proxy.apis.fields import filled, invalid
+from oci_proxy.catalog.catalog import Model
+from oci_proxy.core import estimate
+from oci_proxy.core.conversation import Json, Media
+from oci_proxy.core.events import Usage
+from oci_proxy.core.tasks import Embedding
+from oci_proxy.formats import embed
+from oci_proxy.gateway.dispatch import Dispatcher
+from oci_proxy.gateway.fanout import run_all
+from oci_proxy.gateway.operations.base import Operation
+from oci_proxy.gateway.operations.token_ids import decode_tokens
+from oci_proxy.gateway.relay import Relay
+from oci_proxy.settings import Settings
+
+
+class Embed(Operation):
+    """Turns inputs into vectors. The body is decoded in `prepare`, since the model's defaults fill it in."""
+
+    kind = "embedding"
+
+    def __init__(self, body: Json) -> None:
+        self.model = filled(body, "model", str)
+        self._body = body
+
+    async def prepare(self, models: list[Model], settings: Settings) -> list[Model]:
+        model = models[0]
+        body = model.with_defaults(self._body)
+        if rows := embeddings.token_ids(body):
+            body["input"] = await asyncio.to_thread(decode_tokens, rows)
+        self._embedding = embeddings.decode(body, settings.embeddings)
+        self._as_base64 = embeddings.wants_base64(body)
+        _fit(self._embedding, model)
+        # Another model's vectors would not match those already stored, so only a copy of this one may stand in.
+        return [other for other in models if other.model_id == model.model_id]
+
+    def input_tokens(self) -> int:
+        return sum(estimate.text_tokens(item) for item in self._embedding.inputs if isinstance(item, str))
+
+    async def perform(self, dispatcher: Dispatcher, models: list[Model], relay: Relay) -> None:
+        batches = embed.batches(self._embedding, models[0].profile.context)
+        results = await run_all([partial(self._embed_batch, dispatcher, models, batch) for batch in batches])
+        vectors = [vector for result in results for vector in result]
+        tokens = (dispatcher.record.usage or Usage()).input
+        await relay.reply(embeddings.reply_body(self._body["model"], vectors, tokens))
+
+    async def _embed_batch(
+        self, dispatcher: Dispatcher, models: list[Model], batch: Embedding
+    ) -> list[orjson.Fragment]:
+        result = await dispatcher.call(
+            models,
+            embed.PATH,
+            lambda model: {"servingMode": model.serving_mode, **embed.encode(batch)},
+            lambda reply: embed.decode(reply, batch),
+        )
+        dispatcher.record.add_usage(Usage(result.tokens))
+        # Each batch is encoded as it arrives: 2,048 vectors as Python floats take 100 MB, and would stall the loop.
+        vectors = map(embeddings.as_base64, result.vectors) if self._as_base64 else result.vectors
+        return [orjson.Fragment(orjson.dumps(vector)) for vector in vectors]
+
+
+def _fit(embedding: Embedding, model: Model) -> None:
+    if "image" not in model.profile.media and any(isinstance(item, Media) for item in embedding.inputs):
+        raise invalid("input", f"holds an image, which {model.name} does not take")
+    if embedding.dimensions and (widths := model.profile.dimensions):
+        if embedding.dimensions not in widths:
+            raise invalid("dimensions", f"must be {' or '.join(map(str, widths))} for {model.name}")
+        if len(widths) == 1:
+            embedding.dimensions = None  # a model with one width refuses the field

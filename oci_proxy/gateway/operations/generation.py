@@ -1,0 +1,68 @@
+"""Generating text, for chat, completions, Responses and Messages alike."""
+
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+
+from oci_proxy.apis.base import Generation, Writer
+from oci_proxy.catalog.catalog import Model
+from oci_proxy.core import estimate
+from oci_proxy.core.conversation import Conversation
+from oci_proxy.core.events import Answer, Event
+from oci_proxy.gateway.dispatch import Dispatcher
+from oci_proxy.gateway.fanout import run_all
+from oci_proxy.gateway.operations.answering import Emit, answer_all
+from oci_proxy.gateway.operations.base import Operation
+from oci_proxy.gateway.operations.guardrails import screen
+from oci_proxy.gateway.relay import Relay
+
+
+@dataclass
+class Generate(Operation):
+    """Answers one or more conversations, in the shape that `writer` gives."""
+
+    generation: Generation
+    writer: Writer
+    before_end: Callable[[], Awaitable[None]] | None = None  # runs before the client can see the reply complete
+    in_band: Collection[str] = ()  # error codes that a stream reports in an event, even before any content
+
+    def __post_init__(self) -> None:
+        self.model = self.generation.model
+
+    def input_tokens(self) -> int:
+        return sum(map(estimate.input_tokens, self.generation.conversations))
+
+    async def perform(self, dispatcher: Dispatcher, models: list[Model], relay: Relay) -> None:
+        conversations = self.generation.conversations
+        for model in models:  # a fallback's rules apply too, since the prompt may reach it
+            if rules := model.definition.guardrails:
+                conversations = await run_all([partial(screen, dispatcher, model, rules, one) for one in conversations])
+        if self.generation.stream:
+            await self._stream(dispatcher, models, conversations, relay)
+            return
+        answer = dispatcher.record.answer = Answer()
+        answer.add(await answer_all(dispatcher, models, conversations, None))
+        reply = self.writer.whole(answer)
+        if self.before_end:
+            await self.before_end()
+        await relay.reply(reply)
+
+    async def _stream(
+        self, dispatcher: Dispatcher, models: list[Model], conversations: list[Conversation], relay: Relay
+    ) -> None:
+        relay.open_stream(self.writer, self.in_band)
+        answer = dispatcher.record.answer = Answer() if dispatcher.keeps_content else None
+        emit: Emit = partial(_keep_and_send, answer, relay) if answer else relay.send
+        last = await answer_all(dispatcher, models, conversations, emit)
+        if answer:
+            answer.add(last)
+        if self.before_end:
+            await relay.send(last)
+            await self.before_end()
+            last = []
+        await relay.end(last)
+
+
+def _keep_and_send(answer: Answer, relay: Relay, events: list[Event]) -> Awaitable[None]:
+    answer.add(events)
+    return relay.send(events)

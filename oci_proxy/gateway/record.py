@@ -1,0 +1,103 @@
+"""What a request records on its way, for the reply's headers, the ledger and telemetry."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from oci_proxy.apis.chat.reply import choice_body
+from oci_proxy.catalog.catalog import Model
+from oci_proxy.core.conversation import Conversation, Json
+from oci_proxy.core.errors import ProxyError, UpstreamError
+from oci_proxy.core.events import Answer, Usage
+from oci_proxy.formats.errors import scrub
+
+CLIENT_LEFT = 499  # nginx's number; it appears in logs and metrics, and is never sent
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One call to OCI. Times are on the monotonic clock."""
+
+    upstream: str
+    model: str
+    started: float
+    is_retry: bool
+    ended: float | None = None
+    oci_request_id: str | None = None
+    error: UpstreamError | None = None
+
+
+@dataclass(slots=True, eq=False)
+class RequestRecord:
+    """The facts of one request, from its arrival until it is settled."""
+
+    api: str  # its label in logs and metrics, such as "chat"
+    metered: bool = True  # it calls OCI, so it counts in the ledger
+    id: str = field(default_factory=lambda: f"req_{secrets.token_hex(12)}")
+    created: float = field(default_factory=time.time)
+    started: float = field(default_factory=time.monotonic)
+    headers: dict[str, str] = field(default_factory=dict)  # for the reply
+    adjusted: dict[str, str] = field(default_factory=dict)  # what the proxy changed in the request
+
+    model: Model | None = None  # the one asked for
+    trace: str | None = None
+    streamed: bool = False
+    conversations: Sequence[Conversation] = ()
+    finish_reasons: Sequence[str] = ()
+    attempts: list[Attempt] = field(default_factory=list)
+    served_by: Attempt | None = None
+    first_token: float | None = None
+    usage: Usage | None = None
+
+    # Content is kept only where the operator asked for it.
+    body: Json | None = None
+    answer: Answer | None = None
+    sent: list[bytes] | None = None  # the bodies sent to OCI
+
+    # A stream that fails has already sent 200, but `status` is its error's.
+    status: int = 200
+    error: ProxyError | None = None
+    crash: BaseException | None = None
+    duration: float = 0
+    is_settled: bool = False
+
+    @property
+    def model_name(self) -> str | None:
+        """The model that served it, else the one asked for."""
+        if self.served_by:
+            return self.served_by.model
+        return self.model.name if self.model else None
+
+    @property
+    def reported_attempt(self) -> Attempt | None:
+        """The call that the headers and the log name: the one that served it, else the last."""
+        return self.served_by or (self.attempts[-1] if self.attempts else None)
+
+    def add_usage(self, usage: Usage) -> None:
+        self.usage = self.usage + usage if self.usage else usage
+
+    def fail(self, failure: Exception, *, expose_internals: bool) -> ProxyError:
+        """Record why the request failed, and return the error to tell its client."""
+        if isinstance(failure, ProxyError):
+            error = failure.copy()  # all who waited for a failed sign-in share one error, and each adds its own id
+        else:
+            self.crash = failure
+            detail = f": {scrub(repr(failure))}" if expose_internals else ""
+            error = ProxyError(500, f"The proxy had an internal error{detail}.", code="internal_error")
+        error.message = f"{error.message} Request id: {self.id}"
+        self.error, self.status = error, error.status
+        return error
+
+    def reply_choices(self) -> list[Json]:
+        """The reply as chat's choices, whichever API the client spoke. One that did not end has no finish reason."""
+        choices = self.answer.choices if self.answer else []
+        unfinished = {} if self.status == 200 else {"finish_reason": None}
+        return [choice_body(index, choice, alternatives=20) | unfinished for index, choice in enumerate(choices)]
+
+    def drop_tracebacks(self) -> None:
+        """Tracebacks lead back to the request, whose content would otherwise wait for the garbage collector."""
+        for attempt in self.attempts:
+            if attempt.error:
+                attempt.error.__traceback__ = attempt.error.__context__ = None
+        self.crash = None

@@ -1,0 +1,73 @@
+"""What a worker holds for as long as it runs."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.deadlines import Deadlines
+from oci_proxy.gateway.in_flight import InFlightLimiter
+from oci_proxy.gateway.record import RequestRecord
+from oci_proxy.gateway.snapshot import ConfigSnapshot
+from oci_proxy.settings import Settings
+from oci_proxy.state import State
+
+Observer = Callable[[Caller, RequestRecord], None]
+
+
+class Gateway:
+    """The services that requests share: the current config, the state store and the limit on requests in flight."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.config = ConfigSnapshot(settings)
+        self.state = State(settings)
+        self.in_flight = InFlightLimiter(settings)
+        self.deadlines = Deadlines()
+        self.started = time.time()
+        self.ready = False
+        self.open_requests: set[RequestRecord] = set()
+        self.observers: list[Observer] = []  # each is shown every settled request
+        self._retiring: dict[ConfigSnapshot, asyncio.Task[None] | None] = {}
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+    async def start(self) -> None:
+        await self.state.start()
+        await self.config.start()
+        self.ready = True
+
+    async def aclose(self) -> None:
+        self.ready = False
+        closing = [task or config.aclose() for config, task in self._retiring.items()]
+        await asyncio.gather(self.config.aclose(), self.state.aclose(), *closing)
+
+    async def reload(self, settings: Settings) -> None:
+        """Serve new requests under these settings. Raises ConfigError, changing nothing, if they cannot be used."""
+        fresh = ConfigSnapshot(settings)
+        for upstream in settings.upstreams:  # so that discovered models do not vanish until they are listed again
+            listed = self.config.catalog.listings.get(upstream.name)
+            if settings.discovery and listed is not None and upstream in self.settings.upstreams:
+                fresh.catalog.update(upstream.name, listed)
+        await fresh.start()
+        old, self.config = self.config, fresh
+        self.state.reconfigure(settings)
+        self._retiring[old] = None
+        self._retire_if_idle(old)
+
+    def begin(self, record: RequestRecord) -> ConfigSnapshot:
+        """The config that a request keeps until `end`, whatever is reloaded meanwhile."""
+        self.open_requests.add(record)
+        self.config.open_requests += 1
+        return self.config
+
+    def end(self, record: RequestRecord, config: ConfigSnapshot) -> None:
+        self.open_requests.discard(record)
+        config.open_requests -= 1
+        self._retire_if_idle(config)
+
+    def _retire_if_idle(self, config: ConfigSnapshot) -> None:
+        if config is not self.config and not config.open_requests:
+            task = self._retiring[config] = asyncio.create_task(config.aclose())
+            task.add_done_callback(lambda _: self._retiring.pop(config))

@@ -1,0 +1,36 @@
+"""Estimates of a prompt's size. OCI has no call that counts tokens."""
+
+from aiohttp import web
+
+from oci_proxy.apis import messages
+from oci_proxy.apis.base import Generation
+from oci_proxy.core import estimate
+from oci_proxy.gateway.operations.responses import decode_with_history
+from oci_proxy.server.body import read_json
+from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.replies import json_response
+from oci_proxy.server.route import Route
+
+
+async def count_message_tokens(request: web.Request) -> web.Response:
+    return json_response({"input_tokens": _estimate(request, messages.decode(await read_json(request)))})
+
+
+async def count_response_tokens(request: web.Request) -> web.Response:
+    decoded = await decode_with_history(request.app[GATEWAY], request[CALLER], await read_json(request))
+    return json_response({"object": "response.input_tokens", "input_tokens": _estimate(request, decoded.generation)})
+
+
+def _estimate(request: web.Request, generation: Generation) -> int:
+    """It errs high, since an agent that counts too few tokens compacts its history too late."""
+    record = request[RECORD]
+    record.model = request.app[GATEWAY].config.route(request[CALLER], generation.model, "chat")[0]
+    record.adjusted |= {"input_tokens": "estimated"} | generation.adjusted
+    return estimate.input_tokens(generation.conversations[0], cautious=True)
+
+
+ROUTES = (
+    Route("POST", "/messages/count_tokens", count_message_tokens, "messages"),
+    Route("POST", "/v1/messages/count_tokens", count_message_tokens, "messages"),
+    Route("POST", "/responses/input_tokens", count_response_tokens, "responses"),
+)

@@ -1,0 +1,57 @@
+"""Attaches the observers to a gateway."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from oci_proxy.core.errors import ConfigError
+from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.record import RequestRecord
+from oci_proxy.gateway.service import Gateway
+from oci_proxy.telemetry.counts import Counts
+from oci_proxy.telemetry.peers import Peers
+from oci_proxy.telemetry.request_log import POLLED, log_request
+from oci_proxy.telemetry.status import Status
+from oci_proxy.telemetry.traffic import Traffic
+
+if TYPE_CHECKING:
+    from oci_proxy.telemetry.tracing import Tracing
+
+
+@asynccontextmanager
+async def observing(gateway: Gateway, peers: Peers) -> AsyncIterator[None]:
+    settings = gateway.settings.tracing
+    tracing = _start_tracing(settings.endpoint) if settings.enabled else None
+    counts, status, traffic = Counts(peers.folder), Status(gateway), Traffic()
+
+    def observe(caller: Caller, record: RequestRecord) -> None:
+        log_request(caller, record, gateway.settings)
+        if record.api not in POLLED:
+            counts.observe(caller, record)
+            status.observe(record)
+            traffic.observe(caller, record, gateway.settings)
+            if tracing:
+                tracing.observe(caller, record, gateway.settings)
+
+    gateway.observers.append(observe)
+    peers.answers |= {
+        "counts": counts.report,
+        "status": status.report,
+        "traffic": traffic.report,
+        "errors": traffic.find_errors,
+    }
+    keeping_up = asyncio.create_task(counts.keep_up())
+    yield
+    keeping_up.cancel()
+    counts.close()
+    if tracing:
+        await tracing.aclose()
+
+
+def _start_tracing(endpoint: str | None) -> "Tracing":
+    try:
+        from oci_proxy.telemetry.tracing import Tracing
+    except ImportError:
+        raise ConfigError("tracing.enabled needs the `otel` extra. In the checkout: pip install '.[otel]'") from None
+    return Tracing(endpoint)
