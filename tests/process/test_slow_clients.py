@@ -86,9 +86,8 @@ async def test_a_client_that_stops_reading_holds_back_oci_and_is_dropped(start_p
     wire = await Wire.open(stack, proxy.port)
     wire.send(chat_request(stream=True))
     await until(lambda: proxy.gateway.open_requests)
-    [exchange] = proxy.gateway.open_requests
-    await until(lambda: exchange.stream)
-    transport, buffered = exchange.stream._request.transport, []
+    [client] = proxy.server.connections
+    transport, buffered = client.transport, []
     await until(lambda: buffered.append(transport.get_write_buffer_size()) or dropped(logs))
     assert 2 * MIB < max(buffered) < 4 * MIB
     assert dropped(logs) == ["limits.client_read_timeout"]

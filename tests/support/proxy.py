@@ -45,7 +45,9 @@ class Result:
 
 
 class Proxy:
-    def __init__(self, app, port, http):
+    def __init__(self, runner, http):
+        app, port = runner.app, runner.addresses[0][1]
+        self.server = runner.server
         self.app, self.gateway, self.port, self.http = app, app[GATEWAY], port, http
         self.url = f"http://127.0.0.1:{port}"
 
@@ -79,7 +81,7 @@ async def running_proxy(settings):
     try:
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-            proxy = Proxy(app, runner.addresses[0][1], http)
+            proxy = Proxy(runner, http)
             yield proxy
             if "openai" in vars(proxy):
                 await proxy.openai.close()

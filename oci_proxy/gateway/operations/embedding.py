@@ -54,16 +54,16 @@ class Embed(Operation):
     async def _embed_batch(
         self, dispatcher: Dispatcher, models: list[Model], batch: Embedding
     ) -> list[orjson.Fragment]:
-        result = await dispatcher.call(
-            models,
-            embed.PATH,
-            lambda model: {"servingMode": model.serving_mode, **embed.encode(batch)},
-            lambda reply: embed.decode(reply, batch),
+        def read_vectors(reply: Json) -> list[orjson.Fragment]:
+            result = embed.decode(reply, batch)
+            dispatcher.record.add_usage(Usage(result.tokens))
+            # Each batch is encoded as it arrives, since 2,048 vectors take 100 MB as floats and would stall the loop.
+            vectors = map(embeddings.as_base64, result.vectors) if self._as_base64 else result.vectors
+            return [orjson.Fragment(orjson.dumps(vector)) for vector in vectors]
+
+        return await dispatcher.call(
+            models, embed.PATH, lambda model: {"servingMode": model.serving_mode, **embed.encode(batch)}, read_vectors
         )
-        dispatcher.record.add_usage(Usage(result.tokens))
-        # Each batch is encoded as it arrives: 2,048 vectors as Python floats take 100 MB, and would stall the loop.
-        vectors = map(embeddings.as_base64, result.vectors) if self._as_base64 else result.vectors
-        return [orjson.Fragment(orjson.dumps(vector)) for vector in vectors]
 
 
 def _fit(embedding: Embedding, model: Model) -> None:
