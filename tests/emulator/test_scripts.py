@@ -106,8 +106,8 @@ async def test_control_over_http(wire):
     assert (await call("POST", "reset"), await call("GET", "requests"), wire.oci.failure) == (204, [], None)
 
 
-async def test_signatures_are_checked_against_the_emulators_clock(wire):
-    assert (await wire.chat(generic())).status == 200
-    wire.oci.clock = lambda: 0
-    assert (await wire.chat(generic())).status == 401
-    assert "the date is off" in wire.oci.requests[-1].reason
+async def test_replies_state_the_time_on_the_emulators_clock(wire):
+    wire.oci.clock = lambda: 86_400
+    reply = await wire.chat(generic())
+    assert reply.headers["Date"] == "Fri, 02 Jan 1970 00:00:00 GMT"
+    assert reply.json["chatResponse"]["timeCreated"] == "1970-01-02T00:00:00.000Z"
