@@ -14,8 +14,10 @@ import yaml
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 
+from oci_proxy.core.errors import ConfigError
 from oci_proxy.emulator import Emulator, Failure, Identity, Switches
 from oci_proxy.emulator.identity import fingerprint_of
+from oci_proxy.settings.files import read_text
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 SECONDS = click.FloatRange(0, 3600)
@@ -90,7 +92,7 @@ def read_private_key(path: Path, pass_phrase: str = "") -> RSAPrivateKey:
 def trust_profiles(oci: Emulator, path: Path) -> None:
     """A profile that cannot be used is skipped with a warning, since real files often hold stale ones."""
     profiles = configparser.ConfigParser(interpolation=None)
-    profiles.read_string(path.read_text(encoding="utf-8-sig"))
+    profiles.read_string(read_text(path))
     trusted = False
     for name, profile in profiles.items():
         if "key_file" not in profile:
@@ -99,9 +101,9 @@ def trust_profiles(oci: Emulator, path: Path) -> None:
             key = read_private_key(Path(profile["key_file"]).expanduser(), profile.get("pass_phrase", "")).public_key()
             oci.trust(f"{profile.get('tenancy')}/{profile.get('user')}/{fingerprint_of(key)}", key)
             if token_file := profile.get("security_token_file"):
-                oci.trust(f"ST${Path(token_file).expanduser().read_text().strip()}", key)
+                oci.trust(f"ST${read_text(Path(token_file)).strip()}", key)
             trusted = True
-        except (OSError, TypeError, ValueError) as error:
+        except (ConfigError, OSError, TypeError, ValueError) as error:
             click.echo(f"Skipping the profile {name} of {path}: {error}", err=True)
     if not trusted:
         raise ValueError("no profile has a usable key_file")

@@ -52,7 +52,7 @@ class LocatedText(str):
 def place_of(value: object) -> Place | None:
     """A mapping's place is its first key's or, if it came from variables, its first value's."""
     if isinstance(value, dict):
-        return next((place_of(key) or place_of(item) for key, item in value.items()), None)
+        return next(filter(None, map(place_of, [*value, *value.values()])), None)
     return value.place if isinstance(value, LocatedText) else None
 
 

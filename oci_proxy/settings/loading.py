@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_settings import EnvSettingsSource
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings.base import as_list
@@ -21,20 +20,27 @@ from oci_proxy.settings.files import (
     with_place_of,
 )
 from oci_proxy.settings.root import Settings
-from oci_proxy.settings.variables import CONFIG_VARIABLE, PREFIX, SYSTEM_CONFIG_VARIABLE, own_variables, with_variables
+from oci_proxy.settings.variables import (
+    CONFIG_VARIABLE,
+    PREFIX,
+    SYSTEM_CONFIG_VARIABLE,
+    TextEnvSource,
+    own_variables,
+    with_variables,
+)
 
 SYSTEM_CONFIG = "/etc/oci-proxy/config.yaml"
 
 
 def find_config(explicit: Path | None = None) -> Path | None:
     """The config file in use. One that the user named is returned even if it is missing, so that loading says so."""
-    return resolve_path(explicit) if explicit else _find_config(EnvSettingsSource(Settings), _dotenv())
+    return resolve_path(explicit) if explicit else _find_config(TextEnvSource(Settings), _dotenv())
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Flags that are not None, then variables, then `.env`, then the config file, then defaults."""
     # The stock `.env` and YAML sources are not used: they lose line numbers, and the first expands `${...}` in secrets.
-    source, dotenv = EnvSettingsSource(Settings), _dotenv()
+    source, dotenv = TextEnvSource(Settings), _dotenv()
     path = resolve_path(config) if config else _find_config(source, dotenv)
     data = _read_config(path) if path else {}
     for variables in (dotenv, own_variables(source)):
@@ -55,7 +61,7 @@ def validate_settings(data: dict[str, Any]) -> Settings:
     return settings
 
 
-def _find_config(source: EnvSettingsSource, dotenv: dict[str, LocatedText]) -> Path | None:
+def _find_config(source: TextEnvSource, dotenv: dict[str, LocatedText]) -> Path | None:
     variables = own_variables(source)
     if named := variables.get(CONFIG_VARIABLE) or dotenv.get(CONFIG_VARIABLE):
         return resolve_path(named)

@@ -17,6 +17,13 @@ FILE_VARIABLES = (CONFIG_VARIABLE, SYSTEM_CONFIG_VARIABLE)
 SERVICE_LINK = r"OCI_PROXY_(\w+_)?(SERVICE_(HOST|PORT\w*)=.*|PORT_\d+_(TCP|UDP|SCTP)\w*=.*|PORT=(tcp|udp|sctp)://.*)"
 
 
+class TextEnvSource(EnvSettingsSource):
+    """Even with decoding off, the stock source parses JSON under a `dict` setting, and the value loses its place."""
+
+    def decode_complex_value(self, field_name: str, field: object, value: object) -> object:
+        return value
+
+
 def own_variables(source: EnvSettingsSource) -> dict[str, LocatedText]:
     """The `OCI_PROXY_*` variables among those that `source` read from the environment."""
     variables = {name.upper(): value or "" for name, value in source.env_vars.items()}
@@ -27,19 +34,19 @@ def own_variables(source: EnvSettingsSource) -> dict[str, LocatedText]:
 
 def with_variables(source: EnvSettingsSource, variables: Mapping[str, LocatedText]) -> EnvSettingsSource:
     """Makes `source` read these variables, after refusing those that it would silently ignore."""
-    known = source.settings_cls.model_fields
     settings = {
         name: value
         for name, value in variables.items()
         if value and name not in FILE_VARIABLES and not re.fullmatch(SERVICE_LINK, f"{name}={value}")
     }
+    source.env_vars = {name.lower(): value for name, value in settings.items()}
+    used = source()
     for name, value in settings.items():
-        if (first := name.removeprefix(PREFIX).lower().partition("__")[0]) not in known:
+        if (first := name.removeprefix(PREFIX).lower().partition("__")[0]) not in used:
             where = f"{value.place}: {name}" if value.place.line else name
-            raise ConfigError(f"{where}: is not a setting. {_suggest(first, known)}")
+            raise ConfigError(f"{where}: is not a setting. {_suggest(first, source.settings_cls.model_fields)}")
         if whole := next((settings[other] for other in settings if name.startswith(f"{other}__")), None):
             raise ConfigError(f"{value.place}: sets a part of what {whole.place} sets as a whole. Keep one.")
-    source.env_vars = {name.lower(): value for name, value in settings.items()}
     return source
 
 

@@ -87,6 +87,7 @@ def test_kubernetes_service_links_are_ignored(monkeypatch):
             "OCI_PROXY_LIMITS__QUEUE_SIZ: limits: unknown key `queue_siz`. Did you mean `queue_size`",
         ),
         ("PORT", "OCI_PROXY_PORT: port: must be a whole number"),
+        ("PORT__X", "OCI_PROXY_PORT__X: is not a setting. Did you mean OCI_PROXY_PORT?"),
         ("UPSTREAMS__REGION", "OCI_PROXY_UPSTREAMS__REGION: say which entry"),
     ],
 )

@@ -131,3 +131,9 @@ def test_numbers_in_a_model_s_defaults():
     assert load(f"{text}4,000").models[0].defaults == {"temperature": 0.7, "stop": "1,000", "max_tokens": 4000}
     with pytest.raises(ConfigError, match=r":6: defaults\.max_tokens: .*Write 4000 or 4"):
         load(f"{text}4.000")
+
+
+def test_a_variable_under_a_mapping_is_named_in_its_error(monkeypatch):
+    monkeypatch.setenv("OCI_PROXY_PRICES__A__INPT", "1")
+    with pytest.raises(ConfigError, match=r"^OCI_PROXY_PRICES__A__INPT: prices\.a: unknown key"):
+        load("prices: {b: {input: 1}}")
