@@ -6,7 +6,7 @@ from typing import Any
 
 from oci_proxy.apis.fields import integer, invalid, one_of
 from oci_proxy.core.conversation import Json, Media
-from oci_proxy.core.tasks import Embedding
+from oci_proxy.core.tasks import EmbeddingRequest
 from oci_proxy.settings.sections import Embeddings
 
 MAX_INPUTS = 2048
@@ -28,7 +28,7 @@ def token_ids(body: Json) -> list[list[int]] | None:
     return rows
 
 
-def decode(body: Json, defaults: Embeddings) -> Embedding:
+def decode(body: Json, defaults: Embeddings) -> EmbeddingRequest:
     given = body.get("input")
     items = given if type(given) is list else [given]
     if not 1 <= len(items) <= MAX_INPUTS:
@@ -39,7 +39,7 @@ def decode(body: Json, defaults: Embeddings) -> Embedding:
     else:
         truncate = one_of(body, "truncate", ("none", "start", "end"))
     input_type = _INPUT_TYPES[one_of(body, "input_type", _INPUT_TYPES) or defaults.input_type]
-    return Embedding(inputs, input_type, truncate or defaults.truncate, integer(body, "dimensions", 1, 2**20))
+    return EmbeddingRequest(inputs, input_type, truncate or defaults.truncate, integer(body, "dimensions", 1, 2**20))
 
 
 def _read_input(item: Any, path: str) -> str | Media:

@@ -2,7 +2,7 @@
 
 from oci_proxy.apis.fields import filled, invalid, objects, one_of, optional, required, strings
 from oci_proxy.core.conversation import Json, Media
-from oci_proxy.core.tasks import FLAGGED, Screening, Verdict
+from oci_proxy.core.tasks import FLAG_THRESHOLD, GuardrailRequest, GuardrailResult
 
 MAX_INPUTS = 128
 # Typed clients need these keys. Each gets the score 0 and no input types, which is how OpenAI marks a category that it
@@ -13,15 +13,15 @@ UNJUDGED = (
 )
 
 
-def decode(body: Json) -> list[Screening]:
+def decode(body: Json) -> list[GuardrailRequest]:
     """Each text is judged separately, while an array of content parts is judged as a whole."""
     given, language = body.get("input"), optional(body, "language", str) or "en"
     if type(given) is list and given and type(given[0]) is dict:
-        return [Screening([_read_part(*part) for part in objects(given, "input")], language, harm=True)]
+        return [GuardrailRequest([_read_part(*part) for part in objects(given, "input")], language, harm=True)]
     texts = strings(body, "input")
     if not 1 <= len(texts) <= MAX_INPUTS or not all(texts):
         raise invalid("input", f"must be from 1 to {MAX_INPUTS} texts, none of them empty")
-    return [Screening([text], language, harm=True) for text in texts]
+    return [GuardrailRequest([text], language, harm=True) for text in texts]
 
 
 def _read_part(part: Json, at: str) -> str | Media:
@@ -30,7 +30,9 @@ def _read_part(part: Json, at: str) -> str | Media:
     return filled(part, "text", str, at)
 
 
-def reply_body(request_id: str, model: str, screenings: list[Screening], verdicts: list[Verdict]) -> Json:
+def reply_body(
+    request_id: str, model: str, screenings: list[GuardrailRequest], verdicts: list[GuardrailResult]
+) -> Json:
     results = []
     for screening, verdict in zip(screenings, verdicts, strict=True):
         judged = sorted({"text" if type(part) is str else "image" for part in screening.content})
@@ -38,7 +40,7 @@ def reply_body(request_id: str, model: str, screenings: list[Screening], verdict
         results.append(
             {
                 "flagged": verdict.harmful,
-                "categories": {name: score >= FLAGGED for name, score in scores.items()},
+                "categories": {name: score >= FLAG_THRESHOLD for name, score in scores.items()},
                 "category_scores": scores,
                 "category_applied_input_types": {name: judged if name in verdict.harm else [] for name in scores},
             }

@@ -5,17 +5,17 @@ from typing import Any
 from oci_proxy.apis.fields import filled, integer, invalid, optional, strings
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
-from oci_proxy.core.tasks import Ranking
+from oci_proxy.core.tasks import RerankRequest
 
 MAX_DOCUMENTS = 1000
 
 
-def decode(body: Json) -> Ranking:
+def decode(body: Json) -> RerankRequest:
     query, documents, fields = filled(body, "query", str), filled(body, "documents", list), strings(body, "rank_fields")
     if len(documents) > MAX_DOCUMENTS:
         raise invalid("documents", f"may hold at most {MAX_DOCUMENTS} items")
     optional(body, "return_documents", bool)
-    return Ranking(
+    return RerankRequest(
         query,
         [_text_of(document, fields, f"documents[{at}]") for at, document in enumerate(documents)],
         integer(body, "top_n", 1),

@@ -21,7 +21,7 @@ _ROUTES = {"chat": "/chat/completions", "embedding": "/embeddings", "rerank": "/
 
 
 @dataclass(slots=True)
-class Model:
+class ServedModel:
     """A model that the proxy serves: its definition, what it accepts and which upstreams have it."""
 
     definition: ModelDefinition
@@ -67,8 +67,8 @@ class Catalog:
         self.withdrawn: set[str] = set()
         self._settings = settings
         self._families = Families()
-        self._models: dict[str, Model] = {}
-        self._unlisted: dict[str, Model] = {}
+        self._models: dict[str, ServedModel] = {}
+        self._unlisted: dict[str, ServedModel] = {}
         self._rebuild()
         if not settings.discovery and (missing := self.missing_fallbacks()):
             raise ConfigError(f"{missing[0]} Add it to `models`.")
@@ -81,12 +81,12 @@ class Catalog:
     def is_fully_listed(self) -> bool:
         return len(self.listings) == len(self._settings.upstreams)
 
-    def models(self, allowed: Sequence[str] | None = None) -> list[Model]:
+    def models(self, allowed: Sequence[str] | None = None) -> list[ServedModel]:
         """Chat models come first, since some tools take the first entry as their default."""
         shown = [model for model in self._models.values() if self._serves(model, allowed)]
         return sorted(shown, key=lambda model: model.profile.kind != "chat")
 
-    def find(self, name: str, allowed: Sequence[str] | None = None, kind: Kind | None = None) -> Model:
+    def find(self, name: str, allowed: Sequence[str] | None = None, kind: Kind | None = None) -> ServedModel:
         model = self._lookup(name) or self._pass_through(name, kind)
         if model is None or not self._serves(model, allowed):
             names = [model.name for model in self.models(allowed) if kind in (None, model.profile.kind)]
@@ -99,7 +99,7 @@ class Catalog:
             raise BadRequest(f"'model' names {model.name}, whose kind is {actual}: use {_ROUTES[actual]}.", "model")
         return model
 
-    def fallbacks(self, model: Model) -> list[Model]:
+    def fallbacks(self, model: ServedModel) -> list[ServedModel]:
         found = [self._lookup(name) or self._pass_through(name, None) for name in model.definition.fallbacks]
         return [
             other
@@ -107,10 +107,10 @@ class Catalog:
             if other and other is not model and self._serves(other, None) and other.profile.kind == model.profile.kind
         ]
 
-    def _serves(self, model: Model, allowed: Sequence[str] | None) -> bool:
+    def _serves(self, model: ServedModel, allowed: Sequence[str] | None) -> bool:
         return model.definition.enabled and model.name not in self.withdrawn and model.visible_to(allowed)
 
-    def _lookup(self, name: str) -> Model | None:
+    def _lookup(self, name: str) -> ServedModel | None:
         if len(name) > MAX_NAME_LENGTH:
             return None
         for spelling in (name, name.replace("--", "/")):
@@ -118,7 +118,7 @@ class Catalog:
                 return model
         return next((model for pattern, model in self._patterns if fnmatchcase(name, pattern)), None)
 
-    def _pass_through(self, name: str, kind: Kind | None) -> Model | None:
+    def _pass_through(self, name: str, kind: Kind | None) -> ServedModel | None:
         if not self._settings.allow_unlisted_models or len(name) > MAX_NAME_LENGTH or not name.isprintable():
             return None
         if name not in self._unlisted:
@@ -169,13 +169,13 @@ class Catalog:
             have |= {upstream.name for upstream in self._settings.upstreams} - self.listings.keys()
         return frozenset(have)
 
-    def _build(self, definition: ModelDefinition, source: Source) -> Model:
+    def _build(self, definition: ModelDefinition, source: Source) -> ServedModel:
         try:
             options, extension = read_options(definition.defaults), read_extension(definition.defaults)
         except BadRequest as error:
             raise ConfigError(f"The defaults of the model '{definition.name}': {error.message}") from None
         options.pop("n", None)  # Only the client may ask for several choices.
-        return Model(definition, self._families.profile(definition), source, frozenset(), options, extension)
+        return ServedModel(definition, self._families.profile(definition), source, frozenset(), options, extension)
 
     def missing_fallbacks(self) -> list[str]:
         """A sentence for each fallback that names no model."""

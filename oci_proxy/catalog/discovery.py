@@ -53,7 +53,7 @@ async def refresh(catalog: Catalog, upstream: Upstream, clock: Callable[[], floa
     return failure
 
 
-async def keep_fresh(catalog: Catalog, upstream: Upstream, interval: float, listed: asyncio.Event) -> None:
+async def refresh_periodically(catalog: Catalog, upstream: Upstream, interval: float, listed: asyncio.Event) -> None:
     while True:
         failure = await refresh(catalog, upstream)
         listed.set()

@@ -14,11 +14,11 @@ from typing import Literal, TypeVar
 import click
 import orjson
 
-from oci_proxy.catalog.catalog import Catalog, Model
+from oci_proxy.catalog.catalog import Catalog, ServedModel
 from oci_proxy.catalog.discovery import list_models
 from oci_proxy.core.conversation import Conversation, Json, Turn
 from oci_proxy.core.errors import ConfigError, Fault, ProxyError, UpstreamError
-from oci_proxy.core.tasks import Embedding, Ranking
+from oci_proxy.core.tasks import EmbeddingRequest, RerankRequest
 from oci_proxy.fitting.fit import fit
 from oci_proxy.formats import embed, rerank
 from oci_proxy.settings import Settings, UpstreamSettings
@@ -188,7 +188,7 @@ class Diagnosis:
                 return None
         return failure
 
-    def _candidates(self) -> list[Model]:
+    def _candidates(self) -> list[ServedModel]:
         try:
             models = [self._catalog.find(self._model_name)] if self._model_name else self._catalog.models()
         except ProxyError as error:
@@ -198,7 +198,7 @@ class Diagnosis:
         served = [model for model in models if not model.upstreams or self._upstream.name in model.upstreams]
         return served[:MODELS_TRIED]
 
-    async def _call(self, model: Model) -> None:
+    async def _call(self, model: ServedModel) -> None:
         path, body = _tiny_request(model, self._settings)
         body |= {"compartmentId": self._upstream.compartment_id, "servingMode": model.serving_mode}
         reply = await require_success(await self._upstream.send(Call("POST", path, orjson.dumps(body))))
@@ -250,11 +250,11 @@ class Diagnosis:
         return f"allow {subject} to {verb} generative-ai-family in {scope}{condition}"
 
 
-def _tiny_request(model: Model, settings: Settings) -> tuple[str, Json]:
+def _tiny_request(model: ServedModel, settings: Settings) -> tuple[str, Json]:
     if model.profile.kind == "embedding":
-        return embed.PATH, embed.encode(Embedding(["Hi"], settings.embeddings.input_type, "end", None))
+        return embed.PATH, embed.encode(EmbeddingRequest(["Hi"], settings.embeddings.input_type, "end", None))
     if model.profile.kind == "rerank":
-        return rerank.PATH, rerank.encode(Ranking("Hi", ["Hi"], None, None, None))
+        return rerank.PATH, rerank.encode(RerankRequest("Hi", ["Hi"], None, None, None))
     conversation = Conversation([Turn("user", ["Say OK."])], options={"max_tokens": 16})
     try:
         fitted = fit(conversation, model, model.profile, settings.limits.schema_bytes, new_id=str)

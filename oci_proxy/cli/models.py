@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from oci_proxy.apis.models import model_body
-from oci_proxy.catalog.catalog import Catalog, Model
+from oci_proxy.catalog.catalog import Catalog, ServedModel
 from oci_proxy.catalog.discovery import refresh
 from oci_proxy.cli.options import config_option
 from oci_proxy.settings import Settings, load_settings
@@ -50,7 +50,7 @@ async def _discover(settings: Settings, catalog: Catalog) -> None:
             click.echo(f"The upstream {member.name} could not be listed: {failure.cause or failure.message}", err=True)
 
 
-def _table(models: list[Model]) -> Table:
+def _table(models: list[ServedModel]) -> Table:
     numbers = (Column(title, justify="right") for title in ("Context", "Output"))
     table = Table(Column("Model", no_wrap=True), "Kind", *numbers, "Can", "Source", "Upstreams", "Aliases", box=None)
     for model in models:

@@ -5,14 +5,14 @@ from typing import assert_never
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Conversation, Media, Thought, ToolCall
 
-CHARACTERS_A_TOKEN = 4  # This is typical of English.
+CHARACTERS_PER_TOKEN = 4  # This is typical of English.
 CAUTIOUS_CHARACTERS_PER_TOKEN = 2.5  # This suits dense code and JSON, and overcounts prose.
 TOKENS_PER_TURN = 4
 TOKENS_PER_IMAGE = 1600
 URL_CHARACTERS_PER_TOKEN = 100  # Documents, audio and video are counted by their encoded size.
 
 
-def text_tokens(text: str, characters_per_token: float = CHARACTERS_A_TOKEN) -> int:
+def text_tokens(text: str, characters_per_token: float = CHARACTERS_PER_TOKEN) -> int:
     # Non-Latin scripts take about one token per character. Their extra UTF-8 bytes approximate that.
     extra_bytes = 0 if text.isascii() else len(text.encode()) - len(text)
     return int(-(-len(text) // characters_per_token)) + extra_bytes // 2
@@ -37,5 +37,5 @@ def input_tokens(conversation: Conversation, *, cautious: bool = False) -> int:
                     tokens += max(TOKENS_PER_IMAGE, by_size)
                 case _:
                     assert_never(part)
-    rate = CAUTIOUS_CHARACTERS_PER_TOKEN if cautious else CHARACTERS_A_TOKEN
+    rate = CAUTIOUS_CHARACTERS_PER_TOKEN if cautious else CHARACTERS_PER_TOKEN
     return tokens + sum([text_tokens(text, rate) for text in texts])

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from oci_proxy.core.conversation import Media
 
-FLAGGED = 0.5  # OCI's scores are either 0 or 1, so any threshold between them would do.
+FLAG_THRESHOLD = 0.5  # OCI's scores are either 0 or 1, so any threshold between them would do.
 
 
 @dataclass(slots=True)
-class Embedding:
+class EmbeddingRequest:
     """A request to embed texts or images."""
 
     inputs: list[str | Media]
@@ -19,7 +19,7 @@ class Embedding:
 
 
 @dataclass(slots=True)
-class Vectors:
+class EmbeddingResult:
     """One embedding per input, and the tokens that the inputs used."""
 
     vectors: list[list[float]]
@@ -27,7 +27,7 @@ class Vectors:
 
 
 @dataclass(slots=True)
-class Ranking:
+class RerankRequest:
     """A request to order documents by their relevance to a query."""
 
     query: str
@@ -38,7 +38,7 @@ class Ranking:
 
 
 @dataclass(slots=True)
-class Screening:
+class GuardrailRequest:
     """Content for OCI's guardrails to judge as a whole, and the checks to run on it."""
 
     content: Sequence[str | Media]
@@ -49,7 +49,7 @@ class Screening:
 
 
 @dataclass(slots=True)
-class Verdict:
+class GuardrailResult:
     """What OCI's guardrails found."""
 
     harm: dict[str, float] = field(default_factory=dict)  # The keys are OCI's categories, in lower case.
@@ -58,4 +58,4 @@ class Verdict:
 
     @property
     def harmful(self) -> bool:
-        return any(score >= FLAGGED for score in self.harm.values())
+        return any(score >= FLAG_THRESHOLD for score in self.harm.values())

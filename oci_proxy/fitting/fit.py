@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import orjson
 
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Conversation, Json, Tool, ToolCall, ToolChoice
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.events import Event
@@ -25,7 +25,7 @@ ANSWER_TOOL_DESCRIPTION = "Gives your final answer to the user. Call it by itsel
 
 
 @dataclass(slots=True)
-class Fitted:
+class FittedRequest:
     """A request as it is sent to one model, with the filters that its reply must pass through."""
 
     format: ChatFormat
@@ -45,13 +45,13 @@ def format_for(conversation: Conversation, profile: Profile) -> ChatFormat:
     return CHAT_FORMATS[(forced and profile.forced_call_format) or profile.api_format]
 
 
-def choices_a_call(conversation: Conversation, profile: Profile) -> int:
+def choices_per_call(conversation: Conversation, profile: Profile) -> int:
     return profile.max_choices if "n" in format_for(conversation, profile).options else 1
 
 
 def fit(
-    conversation: Conversation, model: Model, profile: Profile, schema_bytes: int, new_id: Callable[[], str]
-) -> Fitted:
+    conversation: Conversation, model: ServedModel, profile: Profile, schema_bytes: int, new_id: Callable[[], str]
+) -> FittedRequest:
     """Fit a copy of the conversation to the model.
 
     The `profile` is the model's own, or one that is being tried after a refusal.
@@ -82,7 +82,7 @@ def fit(
         filters.append(AnswerCall(answer_tool))
     if originals:
         filters.append(restore_tool_names(originals))
-    return Fitted(chat_format, fitted, adjusted, filters, stops)
+    return FittedRequest(chat_format, fitted, adjusted, filters, stops)
 
 
 def _separate_schema_from_tools(conversation: Conversation, profile: Profile) -> tuple[Conversation, str | None]:

@@ -21,7 +21,7 @@ _EVENT_KEYS = frozenset(
     | {"apiFormat", "index", "pad", "chatResponse", "choices"}
 )
 _LEADING = b" \t\r\n" + codecs.BOM_UTF8
-WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
+SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 
 
 class ReplyDecoder:
@@ -109,7 +109,7 @@ class ReplyDecoder:
             self._format.read_whole(response, self._out)
             if usage := response.get("usage"):
                 self._out.read_usage(usage)
-        except WRONG_SHAPE:
+        except SHAPE_ERRORS:
             raise bad_reply("is not a chat reply") from None
 
     def _read_lines(self, lines: list[bytes]) -> None:
@@ -127,7 +127,7 @@ class ReplyDecoder:
                     self._follow_format(event)
                 try:
                     self._read_event(event)
-                except WRONG_SHAPE:
+                except SHAPE_ERRORS:
                     raise bad_reply("holds an event of an unknown shape") from None
             else:
                 self._read_plain(line, broken_json=False)

@@ -5,14 +5,14 @@ from dataclasses import replace
 from oci_proxy.core import estimate
 from oci_proxy.core.conversation import Json, Media
 from oci_proxy.core.errors import bad_reply
-from oci_proxy.core.tasks import Embedding, Vectors
+from oci_proxy.core.tasks import EmbeddingRequest, EmbeddingResult
 
 PATH = "/actions/embedText"
 MAX_INPUTS_PER_CALL = 96
 MAX_TOKENS_PER_CALL = 128_000
 
 
-def batches(embedding: Embedding, max_input_tokens: int | None) -> list[Embedding]:
+def batches(embedding: EmbeddingRequest, max_input_tokens: int | None) -> list[EmbeddingRequest]:
     """Split the inputs, in order, into batches that each fit one call. An image gets a call to itself."""
     runs: list[list[str | Media]] = []
     room = 0
@@ -28,7 +28,7 @@ def batches(embedding: Embedding, max_input_tokens: int | None) -> list[Embeddin
     return [replace(embedding, inputs=run) for run in runs]
 
 
-def encode(batch: Embedding) -> Json:
+def encode(batch: EmbeddingRequest) -> Json:
     request: Json = {
         "inputs": [item if isinstance(item, str) else item.url for item in batch.inputs],
         "inputType": "IMAGE" if isinstance(batch.inputs[0], Media) else batch.input_type.upper(),
@@ -39,11 +39,11 @@ def encode(batch: Embedding) -> Json:
     return request
 
 
-def decode(reply: Json, batch: Embedding) -> Vectors:
+def decode(reply: Json, batch: EmbeddingRequest) -> EmbeddingResult:
     vectors = reply.get("embeddings") or reply["embeddingsByType"]["float"]
     if len(vectors) != len(batch.inputs):
         raise bad_reply(f"holds {len(vectors)} vectors for {len(batch.inputs)} inputs")
     if not all(type(vector) is list and vector and set(map(type, vector)) <= {float, int} for vector in vectors):
         raise bad_reply("holds a vector that is not a list of numbers")
     usage = reply.get("usage") or {}
-    return Vectors(vectors, int(usage.get("promptTokens") or usage.get("totalTokens") or 0))
+    return EmbeddingResult(vectors, int(usage.get("promptTokens") or usage.get("totalTokens") or 0))

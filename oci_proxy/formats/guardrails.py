@@ -2,12 +2,12 @@
 
 from oci_proxy.core.conversation import Json, Media
 from oci_proxy.core.errors import bad_reply
-from oci_proxy.core.tasks import Screening, Verdict
+from oci_proxy.core.tasks import GuardrailRequest, GuardrailResult
 
 PATH = "/actions/applyGuardrails"
 
 
-def encode(screening: Screening) -> Json:
+def encode(screening: GuardrailRequest) -> Json:
     checks: Json = {}
     if screening.harm:
         checks["contentModerationConfig"] = {"categories": ["OVERALL", "BLOCKLIST"]}
@@ -22,12 +22,12 @@ def encode(screening: Screening) -> Json:
     return {"input": text, "guardrailConfigs": checks}
 
 
-def decode(reply: Json, screening: Screening) -> Verdict:
+def decode(reply: Json, screening: GuardrailRequest) -> GuardrailResult:
     """Read the verdict.
 
     A check that is missing from the reply is an error, so that unchecked content never passes as clean.
     """
-    results, verdict = reply["results"], Verdict()
+    results, verdict = reply["results"], GuardrailResult()
     if screening.harm:
         categories = results["contentModeration"]["categories"]
         verdict.harm = {category["name"].lower(): float(category["score"]) for category in categories}
@@ -42,5 +42,5 @@ def decode(reply: Json, screening: Screening) -> Verdict:
     return verdict
 
 
-def _text(screening: Screening) -> str:
+def _text(screening: GuardrailRequest) -> str:
     return "\n\n".join(part for part in screening.content if type(part) is str)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import orjson
 
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import Fault, ProxyError, UpstreamError
 from oci_proxy.gateway.record import Attempt, RequestRecord
@@ -30,8 +30,8 @@ class Dispatcher:
 
     async def fail_over(
         self,
-        models: Sequence[Model],
-        try_target: Callable[[Target[Model], bool], Awaitable[T]],
+        models: Sequence[ServedModel],
+        try_target: Callable[[Target[ServedModel], bool], Awaitable[T]],
         has_delivered: Callable[[], bool] = lambda: False,
     ) -> T:
         """Try each model on each of its upstreams until one answers. `try_target` is told whether it is a retry.
@@ -60,16 +60,16 @@ class Dispatcher:
 
     async def call(
         self,
-        models: Sequence[Model],
+        models: Sequence[ServedModel],
         path: str,
-        encode: Callable[[Model], Json],
+        encode: Callable[[ServedModel], Json],
         decode: Callable[[Json], T],
         *,
         serves_client: bool = True,
     ) -> T:
         """Run an action whose reply is one JSON document. `encode` gives the body but for its compartment."""
 
-        async def try_target(target: Target[Model], is_retry: bool) -> T:
+        async def try_target(target: Target[ServedModel], is_retry: bool) -> T:
             body = encode(target.model)
             with self.attempting(target, is_retry=is_retry) as attempt:
                 reply = await self.post(target, attempt, path, body)
@@ -81,7 +81,7 @@ class Dispatcher:
         return await self.fail_over(models, try_target)
 
     @contextmanager
-    def attempting(self, target: Target[Model], *, is_retry: bool) -> Iterator[Attempt]:
+    def attempting(self, target: Target[ServedModel], *, is_retry: bool) -> Iterator[Attempt]:
         """Encloses one call to OCI, from sending it to the end of its reply."""
         attempt = Attempt(target.member.name, target.model.name, time.monotonic(), is_retry)
         self.record.attempts.append(attempt)
@@ -96,7 +96,7 @@ class Dispatcher:
             attempt.ended = time.monotonic()
             target.member.busy -= 1
 
-    async def post(self, target: Target[Model], attempt: Attempt, path: str, body: Json) -> Reply:
+    async def post(self, target: Target[ServedModel], attempt: Attempt, path: str, body: Json) -> Reply:
         """Send an action, and return its reply if that is a 200."""
         upstream = target.member.upstream
         await upstream.sign_in()

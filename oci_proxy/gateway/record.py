@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from oci_proxy.apis.chat.reply import choice_body
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.core.errors import ProxyError, UpstreamError
 from oci_proxy.core.events import Answer, Usage
@@ -40,7 +40,7 @@ class RequestRecord:
     headers: dict[str, str] = field(default_factory=dict)  # for the reply
     adjusted: dict[str, str] = field(default_factory=dict)  # what the proxy changed in the request
 
-    model: Model | None = None  # the one asked for
+    model: ServedModel | None = None  # the one asked for
     trace: str | None = None
     streamed: bool = False
     conversations: Sequence[Conversation] = ()

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import structlog
 
-from oci_proxy.catalog.catalog import Catalog, Model
-from oci_proxy.catalog.discovery import keep_fresh
+from oci_proxy.catalog.catalog import Catalog, ServedModel
+from oci_proxy.catalog.discovery import refresh_periodically
 from oci_proxy.core.errors import ProxyError, UpstreamError
 from oci_proxy.formats.errors import scrub
 from oci_proxy.gateway.caller import Caller
@@ -47,9 +47,9 @@ class ConfigSnapshot:
             task.cancel()
         await self.pool.aclose()
 
-    def route(self, caller: Caller, wanted: str | Model, kind: Kind) -> list[Model]:
+    def route(self, caller: Caller, wanted: str | ServedModel, kind: Kind) -> list[ServedModel]:
         """The model that the caller asked for, then its fallbacks."""
-        if isinstance(wanted, Model):
+        if isinstance(wanted, ServedModel):
             return [wanted]
         try:
             model = self.catalog.find(wanted, caller.allowed_models, kind)
@@ -77,5 +77,5 @@ class ConfigSnapshot:
         except UpstreamError as error:
             log.error("sign_in_failed", upstream=upstream.name, cause=error.cause)
         if self.settings.discovery:
-            await keep_fresh(self.catalog, upstream, self.settings.discovery_interval, prepared)
+            await refresh_periodically(self.catalog, upstream, self.settings.discovery_interval, prepared)
         prepared.set()

@@ -9,7 +9,7 @@ from typing import TypeVar
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import UpstreamError, bad_reply, reply_too_large
-from oci_proxy.formats.decoder import WRONG_SHAPE
+from oci_proxy.formats.decoder import SHAPE_ERRORS
 from oci_proxy.formats.errors import raise_if_error, read_error
 from oci_proxy.upstream.transport import Reply
 
@@ -45,5 +45,5 @@ async def read_whole(reply: Reply, decode: Callable[[Json], T], limit: int) -> T
         document = jsonio.loads(data)
         raise_if_error(document)
         return decode(document)
-    except WRONG_SHAPE:
+    except SHAPE_ERRORS:
         raise bad_reply("has an unknown shape") from None

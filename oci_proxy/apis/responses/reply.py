@@ -6,7 +6,7 @@ from typing import assert_never
 
 from oci_proxy.apis.blocks import BlockStream
 from oci_proxy.apis.openai import citation_body, error_body, logprob_body
-from oci_proxy.apis.responses.request import Decoded
+from oci_proxy.apis.responses.request import ResponsesRequest
 from oci_proxy.apis.responses.tools import custom_input
 from oci_proxy.core import jsonio, sse
 from oci_proxy.core.conversation import Json
@@ -37,7 +37,7 @@ _PARTS = {
 class ResponsesWriter(BlockStream):
     """Writes one reply of the Responses API."""
 
-    def __init__(self, request: Decoded, unique: str, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, request: ResponsesRequest, unique: str, clock: Callable[[], float] = time.time) -> None:
         super().__init__()
         self._request, self._unique, self._clock = request, unique, clock
         self._created = int(clock())

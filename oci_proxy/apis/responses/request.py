@@ -31,7 +31,7 @@ _ECHOED_OPTIONS = {
 
 
 @dataclass(slots=True)
-class Decoded:
+class ResponsesRequest:
     """A decoded Responses request, with what its writer and the response store need."""
 
     generation: Generation
@@ -42,7 +42,7 @@ class Decoded:
 
 def decode(
     body: Json, history: Sequence[Json] = (), stored: Mapping[str, Json] | None = None, *, can_store: bool = True
-) -> Decoded:
+) -> ResponsesRequest:
     """`history` holds the items behind `previous_response_id`, and `stored` those that references may name."""
     for name, reason in _NOT_SERVED.items():
         if body.get(name):
@@ -72,7 +72,7 @@ def decode(
     conversation = Conversation(turns, tools, choice, output, _read_options(body, text), read_extension(body))
     generation = Generation(model, [conversation], bool(optional(body, "stream", bool)), adjusted)
     store = optional(body, "store", bool) is not False and can_store
-    return Decoded(generation, toolbox, own, _echo(body, conversation) | {"store": store})
+    return ResponsesRequest(generation, toolbox, own, _echo(body, conversation) | {"store": store})
 
 
 def _resolved(item: Json, at: str, stored: Mapping[str, Json]) -> Json:

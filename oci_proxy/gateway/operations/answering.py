@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core import estimate
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.errors import ProxyError, UpstreamError, reply_too_large
 from oci_proxy.core.events import Event, Finish, Usage
-from oci_proxy.fitting.fit import Fitted, choices_a_call, fit
+from oci_proxy.fitting.fit import FittedRequest, choices_per_call, fit
 from oci_proxy.fitting.prompt_format import apply_prompt_format
 from oci_proxy.fitting.tuning import learn, note_learned_limit
 from oci_proxy.formats.decoder import ReplyDecoder
@@ -29,7 +29,7 @@ MAX_ADJUSTMENTS = 4
 
 
 async def answer_all(
-    dispatcher: Dispatcher, models: Sequence[Model], conversations: list[Conversation], emit: Emit | None
+    dispatcher: Dispatcher, models: Sequence[ServedModel], conversations: list[Conversation], emit: Emit | None
 ) -> list[Event]:
     """Emit events as they come and return the last ones; with no `emit`, return them all."""
     record = dispatcher.record
@@ -43,7 +43,7 @@ async def answer_all(
 
 
 async def _fan_out(
-    dispatcher: Dispatcher, models: Sequence[Model], conversations: list[Conversation], emit: Emit | None
+    dispatcher: Dispatcher, models: Sequence[ServedModel], conversations: list[Conversation], emit: Emit | None
 ) -> list[Event]:
     """Answer several conversations at once, numbering their choices in turn."""
 
@@ -74,7 +74,7 @@ class _Job:
     """Gets one conversation answered."""
 
     def __init__(
-        self, dispatcher: Dispatcher, models: Sequence[Model], conversation: Conversation, emit: Emit | None
+        self, dispatcher: Dispatcher, models: Sequence[ServedModel], conversation: Conversation, emit: Emit | None
     ) -> None:
         self._dispatcher = dispatcher
         self._record = dispatcher.record
@@ -87,7 +87,7 @@ class _Job:
 
     async def run(self) -> list[Event]:
         try:
-            if any(self._choices > choices_a_call(self._conversation, model.profile) for model in self._models):
+            if any(self._choices > choices_per_call(self._conversation, model.profile) for model in self._models):
                 raise _TooManyChoices
             return await self._dispatcher.fail_over(self._models, self._try_target, lambda: self._delivered)
         except _TooManyChoices:
@@ -101,7 +101,7 @@ class _Job:
             options["seed"] ^= number  # the same seed would give the same answer n times
         return replace(self._conversation, options=options)
 
-    async def _try_target(self, target: Target[Model], is_retry: bool) -> list[Event]:
+    async def _try_target(self, target: Target[ServedModel], is_retry: bool) -> list[Event]:
         try:
             return await self._adjust_until_accepted(target, is_retry)
         except ProxyError as error:
@@ -109,7 +109,7 @@ class _Job:
                 _reword_overflow(error, target.model)
             raise
 
-    async def _adjust_until_accepted(self, target: Target[Model], is_retry: bool) -> list[Event]:
+    async def _adjust_until_accepted(self, target: Target[ServedModel], is_retry: bool) -> list[Event]:
         """If OCI refuses an option, learn from the refusal and send the request again without it."""
         model = target.model
         conversation = apply_prompt_format(self._conversation, model.definition)
@@ -136,7 +136,7 @@ class _Job:
                     model.profile = profile
                 return events
 
-    async def _attempt(self, target: Target[Model], attempt: Attempt, fitted: Fitted) -> list[Event]:
+    async def _attempt(self, target: Target[ServedModel], attempt: Attempt, fitted: FittedRequest) -> list[Event]:
         settings = self._settings
         piece_size = settings.stream_chunk_size if self._emit else None
         decoder = ReplyDecoder(fitted.format, self._choices, settings.limits.reply_bytes, _new_call_id, piece_size)
@@ -162,7 +162,7 @@ class _Job:
         self._note_delivery(attempt, fitted)
         return events
 
-    async def _read(self, reply: Reply, decoder: ReplyDecoder, attempt: Attempt, fitted: Fitted) -> list[Event]:
+    async def _read(self, reply: Reply, decoder: ReplyDecoder, attempt: Attempt, fitted: FittedRequest) -> list[Event]:
         limits = self._settings.limits
         kept: list[Event] = []
         kept_bytes = 0
@@ -188,7 +188,7 @@ class _Job:
                 usage_due = asyncio.get_running_loop().time() + limits.usage_wait
         return kept + fitted.filter(decoder.end(cut_short=cut_short))
 
-    def _note_delivery(self, attempt: Attempt, fitted: Fitted) -> None:
+    def _note_delivery(self, attempt: Attempt, fitted: FittedRequest) -> None:
         record = self._record
         self._delivered = True
         record.served_by = attempt
@@ -208,11 +208,11 @@ async def _read_until(reply: Reply, deadline: float) -> bytes | None:
 
 
 def _estimated(conversation: Conversation, characters: int) -> Usage:
-    output = -(-characters // estimate.CHARACTERS_A_TOKEN)
+    output = -(-characters // estimate.CHARACTERS_PER_TOKEN)
     return Usage(estimate.input_tokens(conversation), output, estimated=True)
 
 
-def _reword_overflow(error: ProxyError, model: Model) -> None:
+def _reword_overflow(error: ProxyError, model: ServedModel) -> None:
     """Agents compact their history only on reading these two phrases."""
     stated = re.search(r"maximum (?:context|prompt) length is (\d+)", error.message)
     length = stated[1] if stated else model.profile.context

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.relay import Relay
 from oci_proxy.settings import Settings
@@ -12,10 +12,10 @@ from oci_proxy.settings.models import Kind
 class Operation(ABC):
     """A decoded request. The pipeline calls its methods once each, in this order."""
 
-    model: str | Model  # a name to look up, or the stand-in for a service that has no models
+    model: str | ServedModel  # a name to look up, or the stand-in for a service that has no models
     kind: Kind = "chat"
 
-    async def prepare(self, models: list[Model], settings: Settings) -> list[Model]:
+    async def prepare(self, models: list[ServedModel], settings: Settings) -> list[ServedModel]:
         """Finish whatever depends on the model, and return those of the models that may serve the request."""
         return models
 
@@ -24,5 +24,5 @@ class Operation(ABC):
         return 0
 
     @abstractmethod
-    async def perform(self, dispatcher: Dispatcher, models: list[Model], relay: Relay) -> None:
+    async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         """Call OCI, and pass the reply on."""

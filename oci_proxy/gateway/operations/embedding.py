@@ -7,11 +7,11 @@ import orjson
 
 from oci_proxy.apis import embeddings
 from oci_proxy.apis.fields import filled, invalid
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core import estimate
 from oci_proxy.core.conversation import Json, Media
 from oci_proxy.core.events import Usage
-from oci_proxy.core.tasks import Embedding
+from oci_proxy.core.tasks import EmbeddingRequest
 from oci_proxy.formats import embed
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
@@ -30,7 +30,7 @@ class Embed(Operation):
         self.model = filled(body, "model", str)
         self._body = body
 
-    async def prepare(self, models: list[Model], settings: Settings) -> list[Model]:
+    async def prepare(self, models: list[ServedModel], settings: Settings) -> list[ServedModel]:
         model = models[0]
         body = model.with_defaults(self._body)
         if rows := embeddings.token_ids(body):
@@ -44,7 +44,7 @@ class Embed(Operation):
     def input_tokens(self) -> int:
         return sum(estimate.text_tokens(item) for item in self._embedding.inputs if isinstance(item, str))
 
-    async def perform(self, dispatcher: Dispatcher, models: list[Model], relay: Relay) -> None:
+    async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         batches = embed.batches(self._embedding, models[0].profile.context)
         results = await run_all([partial(self._embed_batch, dispatcher, models, batch) for batch in batches])
         vectors = [vector for result in results for vector in result]
@@ -52,7 +52,7 @@ class Embed(Operation):
         await relay.reply(embeddings.reply_body(self._body["model"], vectors, tokens))
 
     async def _embed_batch(
-        self, dispatcher: Dispatcher, models: list[Model], batch: Embedding
+        self, dispatcher: Dispatcher, models: list[ServedModel], batch: EmbeddingRequest
     ) -> list[orjson.Fragment]:
         def read_vectors(reply: Json) -> list[orjson.Fragment]:
             result = embed.decode(reply, batch)
@@ -66,7 +66,7 @@ class Embed(Operation):
         )
 
 
-def _fit(embedding: Embedding, model: Model) -> None:
+def _fit(embedding: EmbeddingRequest, model: ServedModel) -> None:
     if "image" not in model.profile.media and any(isinstance(item, Media) for item in embedding.inputs):
         raise invalid("input", f"holds an image, which {model.name} does not take")
     if embedding.dimensions and (widths := model.profile.dimensions):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from oci_proxy.apis.base import Generation, Writer
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core import estimate
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.events import Answer, Event
@@ -32,7 +32,7 @@ class Generate(Operation):
     def input_tokens(self) -> int:
         return sum(map(estimate.input_tokens, self.generation.conversations))
 
-    async def perform(self, dispatcher: Dispatcher, models: list[Model], relay: Relay) -> None:
+    async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         conversations = self.generation.conversations
         for model in models:  # a fallback's rules apply too, since the prompt may reach it
             if rules := model.definition.guardrails:
@@ -48,7 +48,7 @@ class Generate(Operation):
         await relay.reply(reply)
 
     async def _stream(
-        self, dispatcher: Dispatcher, models: list[Model], conversations: list[Conversation], relay: Relay
+        self, dispatcher: Dispatcher, models: list[ServedModel], conversations: list[Conversation], relay: Relay
     ) -> None:
         relay.open_stream(self.writer, self.in_band)
         answer = dispatcher.record.answer = Answer() if dispatcher.keeps_content else None

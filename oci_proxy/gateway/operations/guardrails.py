@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Conversation, Media, Part, Thought, ToolCall
 from oci_proxy.core.errors import BadRequest
-from oci_proxy.core.tasks import FLAGGED, Screening, Verdict
+from oci_proxy.core.tasks import FLAG_THRESHOLD, GuardrailRequest, GuardrailResult
 from oci_proxy.fitting.turns import plain_text
 from oci_proxy.formats import guardrails
 from oci_proxy.gateway.dispatch import Dispatcher
@@ -15,12 +15,12 @@ from oci_proxy.settings import ModelDefinition, Profile
 from oci_proxy.settings.models import Guardrails
 
 
-def guardrails_model(upstreams: frozenset[str] = frozenset()) -> Model:
+def guardrails_model(upstreams: frozenset[str] = frozenset()) -> ServedModel:
     """Guardrails has no model. This stands in for one in the pool, the log and the ledger."""
-    return Model(ModelDefinition(name="oci-guardrails"), Profile(), "built-in", upstreams)
+    return ServedModel(ModelDefinition(name="oci-guardrails"), Profile(), "built-in", upstreams)
 
 
-async def judge(dispatcher: Dispatcher, model: Model, screening: Screening) -> Verdict:
+async def judge(dispatcher: Dispatcher, model: ServedModel, screening: GuardrailRequest) -> GuardrailResult:
     return await dispatcher.call(
         [model],
         guardrails.PATH,
@@ -30,23 +30,25 @@ async def judge(dispatcher: Dispatcher, model: Model, screening: Screening) -> V
     )
 
 
-async def screen(dispatcher: Dispatcher, model: Model, rules: Guardrails, conversation: Conversation) -> Conversation:
+async def screen(
+    dispatcher: Dispatcher, model: ServedModel, rules: Guardrails, conversation: Conversation
+) -> Conversation:
     """Raise if the prompt is blocked, or cannot be judged. Else return it, masked if the rules say so."""
     judging = guardrails_model(model.upstreams)  # the prompt goes only where the model would take it
     # The operator's own instructions often read like an injection, so only what comes from outside is judged.
-    outside = Screening(_texts(conversation, ("user", "tool")), rules.language)
+    outside = GuardrailRequest(_texts(conversation, ("user", "tool")), rules.language)
     outside.harm, outside.injection = rules.harmful_content == "block", rules.prompt_injection == "block"
     if outside.content and (outside.harm or outside.injection):
         verdict = await judge(dispatcher, judging, outside)
         if verdict.harmful:
             raise _blocked("harmful content")
-        if verdict.injection >= FLAGGED:
+        if verdict.injection >= FLAG_THRESHOLD:
             raise _blocked("a prompt injection")
 
     everything = _texts(conversation, ("system", "user", "assistant", "tool"))
     if rules.personal_data == "allow" or not everything:
         return conversation
-    screening = Screening(everything, rules.language, personal_data=rules.personal_data_types)
+    screening = GuardrailRequest(everything, rules.language, personal_data=rules.personal_data_types)
     found = (await judge(dispatcher, judging, screening)).personal_data
     if not found:
         return conversation

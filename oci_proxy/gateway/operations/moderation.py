@@ -3,7 +3,7 @@
 from functools import partial
 
 from oci_proxy.apis.moderations import decode, reply_body
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Json
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
@@ -19,7 +19,7 @@ class Moderate(Operation):
         self.model = guardrails_model()
         self._screenings = decode(body)
 
-    async def perform(self, dispatcher: Dispatcher, models: list[Model], relay: Relay) -> None:
+    async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         model = models[0]
         verdicts = await run_all([partial(judge, dispatcher, model, screening) for screening in self._screenings])
         await relay.reply(reply_body(dispatcher.record.id, model.name, self._screenings, verdicts))

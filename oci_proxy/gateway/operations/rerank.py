@@ -2,7 +2,7 @@
 
 from oci_proxy.apis.fields import filled
 from oci_proxy.apis.rerank import decode, reply_body
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Json
 from oci_proxy.formats import rerank
 from oci_proxy.gateway.dispatch import Dispatcher
@@ -20,12 +20,12 @@ class Rerank(Operation):
         self.model = filled(body, "model", str)
         self._body = body
 
-    async def prepare(self, models: list[Model], settings: Settings) -> list[Model]:
+    async def prepare(self, models: list[ServedModel], settings: Settings) -> list[ServedModel]:
         self._body = models[0].with_defaults(self._body)
         self._ranking = decode(self._body)
         return models
 
-    async def perform(self, dispatcher: Dispatcher, models: list[Model], relay: Relay) -> None:
+    async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         ranks = await dispatcher.call(
             models,
             rerank.PATH,

@@ -28,7 +28,7 @@ async def create_response(gateway: Gateway, caller: Caller, body: Json, record: 
     return Generate(decoded.generation, writer, save if decoded.echo["store"] else None, in_band=(CONTEXT_OVERFLOW,))
 
 
-async def decode_with_history(gateway: Gateway, caller: Caller, body: Json) -> responses.Decoded:
+async def decode_with_history(gateway: Gateway, caller: Caller, body: Json) -> responses.ResponsesRequest:
     store, settings = gateway.state.responses, gateway.settings
     history: list[Json] | None = []
     if previous := optional(body, "previous_response_id", str):

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from oci_proxy.apis.models import list_body, model_body
-from oci_proxy.catalog.catalog import Model
+from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Json
 from oci_proxy.server.context import CALLER, GATEWAY, PEERS
 from oci_proxy.server.replies import json_response
@@ -42,11 +42,11 @@ async def sharing_withdrawals(app: web.Application) -> AsyncIterator[None]:
     yield
 
 
-def _named(request: web.Request) -> Model:
+def _named(request: web.Request) -> ServedModel:
     return request.app[GATEWAY].config.catalog.find(request.match_info["id"], request[CALLER].allowed_models)
 
 
-def _describe(request: web.Request, model: Model) -> Json:
+def _describe(request: web.Request, model: ServedModel) -> Json:
     return model_body(model.definition, model.profile, model.vendor, int(request.app[GATEWAY].started))
 
 
