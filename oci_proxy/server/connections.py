@@ -19,6 +19,8 @@ log = structlog.get_logger()
 
 
 class Connection(web.RequestHandler):
+    """A client connection that tracks how long the client has taken to send its headers or to read its reply."""
+
     __slots__ = ("_head_since", "_limits", "_unread", "_unread_since", "_wire")
 
     def __init__(self, server: web.Server, limits: Limits) -> None:
@@ -79,6 +81,8 @@ class Connection(web.RequestHandler):
 
 
 class WatchedServer(web.Server):
+    """An aiohttp server that counts its connections, and closes those whose clients have stalled."""
+
     def __init__(self, plain: web.Server, gateway: Gateway) -> None:
         # Without handler cancellation, a call to OCI would go on after its client has left.
         super().__init__(plain.request_handler, request_factory=plain.request_factory, handler_cancellation=True)
@@ -125,5 +129,7 @@ class WatchedServer(web.Server):
 
 
 class WatchedRunner(web.AppRunner):
+    """An aiohttp runner that serves through a `WatchedServer`."""
+
     async def _make_server(self) -> WatchedServer:
         return WatchedServer(await super()._make_server(), self.app[GATEWAY])
