@@ -7,30 +7,36 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from queue import SimpleQueue
 from typing import Any
 
 import orjson
 import structlog
-from structlog.typing import Processor
+from structlog.typing import EventDict, Processor
 
 from oci_proxy.settings import Settings
 
-BACKLOG = 10_000  # lines; past it they are dropped, and counted
-GATHER_SECONDS = 0.02  # waking the thread for each line would cost a tenth of a small request
+MAX_BACKLOG = 10_000  # lines
+GATHER_SECONDS = 0.02  # Waking the thread for each line would cost a tenth of a small request.
 
 
 class LogWriter:
-    """A full disk, or a pipe that nobody reads, must not hold up requests."""
+    """Writes lines from a thread, so that a full disk or an unread pipe cannot hold up requests.
 
-    def __init__(self) -> None:
+    Lines past the backlog are dropped and counted. The standard QueueHandler and QueueListener cost several
+    times the CPU for each line: see docs/performance.md.
+    """
+
+    def __init__(self, descriptor: int = 2, max_backlog: int = MAX_BACKLOG) -> None:
+        self._descriptor, self._max_backlog = descriptor, max_backlog
         self._lines: SimpleQueue[bytes | None] = SimpleQueue()
         self._dropped = 0
         self._thread = threading.Thread(target=self._write_lines, name="log", daemon=True)
         self._thread.start()
 
     def msg(self, line: str | bytes) -> None:
-        if self._lines.qsize() >= BACKLOG:
+        if self._lines.qsize() >= self._max_backlog:
             self._dropped += 1
             return
         if self._dropped:
@@ -48,20 +54,19 @@ class LogWriter:
         batch = b""
         while (line := self._lines.get()) is not None:
             if len(batch) + len(line) >= select.PIPE_BUF:  # a longer write could mix with another worker's
-                _write(batch)
+                self._write(batch)
                 batch = b""
             batch += line + b"\n"
             if self._lines.empty():
-                _write(batch)
+                self._write(batch)
                 batch = b""
                 time.sleep(GATHER_SECONDS)
-        _write(batch)
+        self._write(batch)
 
-
-def _write(data: bytes) -> None:
-    with suppress(OSError):
-        while data:
-            data = data[os.write(2, data) :]
+    def _write(self, data: bytes) -> None:
+        with suppress(OSError):
+            while data:
+                data = data[os.write(self._descriptor, data) :]
 
 
 class _LibraryLogs(logging.Handler):
@@ -82,14 +87,20 @@ def _readable(logger: Any, method: str, event: Any) -> Any:
     }
 
 
+def _json_line(logger: Any, method: str, event: EventDict) -> bytes:
+    """One step in place of structlog's three, since every request pays for it."""
+    event["level"] = method
+    event["timestamp"] = datetime.now(UTC)
+    return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z)
+
+
 def configure_logging(settings: Settings) -> LogWriter:
     """Close the writer before the process exits, so that its last lines get out."""
     writer = LogWriter()
-    processors: list[Processor] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso")]
+    processors: list[Processor] = [_json_line]
     if settings.log_format == "console" or (settings.log_format == "auto" and sys.stderr.isatty()):
-        processors += [_readable, structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), sort_keys=False)]
-    else:
-        processors.append(structlog.processors.JSONRenderer(orjson.dumps))
+        renderer = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), sort_keys=False)
+        processors = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), _readable, renderer]
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
