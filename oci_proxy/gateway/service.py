@@ -50,6 +50,7 @@ class Gateway:
             listed = self.config.catalog.listings.get(upstream.name)
             if settings.discovery and listed is not None and upstream in self.settings.upstreams:
                 fresh.catalog.update(upstream.name, listed)
+        fresh.pool.inherit_history(self.config.pool)
         await fresh.start()
         old, self.config = self.config, fresh
         self.state.reconfigure(settings)

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import structlog
 
-from oci_proxy.process.tally import ABSENT, Tally
+from oci_proxy.ipc.connection_counts import ABSENT, ConnectionCounts
 from oci_proxy.server.connections import WatchedServer
 
 log = structlog.get_logger()
@@ -23,10 +23,12 @@ SHORTAGE_WAIT = 0.5
 
 
 class Acceptor:
-    def __init__(self, listeners: list[socket.socket], server: WatchedServer, tally: Tally | None) -> None:
+    """Accepts connections for one worker, and pauses while another worker has fewer."""
+
+    def __init__(self, listeners: list[socket.socket], server: WatchedServer, counts: ConnectionCounts | None) -> None:
         self.tls: ssl.SSLContext | None = None
         self.opening: set[asyncio.Task[None]] = set()  # accepted, and perhaps in a TLS handshake
-        self._listeners, self._server, self._tally = listeners, server, tally
+        self._listeners, self._server, self._counts = listeners, server, counts
         server.on_closed = self.report
         self._loop = asyncio.get_running_loop()
         self._closed = False
@@ -38,7 +40,7 @@ class Acceptor:
             self._loop.add_reader(listener, self._accept, listener)
 
     def close(self) -> None:
-        """Those already waiting in the kernel's queue are taken, since closing would reset them."""
+        """Connections in the kernel's queue are accepted first, since closing would reset them."""
         self._closed = True
         for listener in self._listeners:
             self._loop.remove_reader(listener)
@@ -49,12 +51,12 @@ class Acceptor:
         self.report()
 
     def report(self) -> None:
-        if self._tally:
-            self._tally.report(ABSENT if self._closed else self._server.count + len(self.opening))
+        if self._counts:
+            self._counts.report(ABSENT if self._closed else self._server.count + len(self.opening))
 
     def _accept(self, listener: socket.socket, out_of_turn: int = 0) -> None:
         for taken in range(ACCEPTS_AT_ONCE):
-            if self._tally and taken >= out_of_turn and self._tally.is_ahead:
+            if self._counts and taken >= out_of_turn and self._counts.is_ahead:
                 return self._pause(listener, TURN_WAIT)
             try:
                 self._take(listener)
@@ -72,7 +74,7 @@ class Acceptor:
     def _resume(self, listener: socket.socket) -> None:
         if not self._closed:
             self._loop.add_reader(listener, self._accept, listener)
-            self._accept(listener, ACCEPTS_OUT_OF_TURN)  # the others may be stuck
+            self._accept(listener, ACCEPTS_OUT_OF_TURN)  # The workers that have fewer may be stuck.
 
     def _take(self, listener: socket.socket) -> None:
         task = self._loop.create_task(self._open(listener.accept()[0]))

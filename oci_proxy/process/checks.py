@@ -25,12 +25,12 @@ def check(settings: Settings, hosts: list[str]) -> None:
         except ConfigError as error:
             problems.append(f"\n  {upstream.name}: {error}")
         else:
-            return  # a broken one is logged when it fails to sign in, and is tried again
+            return  # One is enough: the others are logged when they fail to sign in, and are tried again.
     raise ConfigError(f"No upstream has usable credentials.{''.join(problems)}")
 
 
 def why_refused(error: Exception) -> str:
-    """Any text but a ConfigError's might hold a secret."""
+    """Only a ConfigError's text is shown, since any other might hold a secret."""
     return str(error) if isinstance(error, ConfigError) else f"Reloading raised {type(error).__name__}."
 
 

@@ -34,6 +34,8 @@ class Server(Protocol):
 
 
 class Lifecycle:
+    """Runs a server, and turns signals into reloads and a drain. `load` reads the settings."""
+
     def __init__(self, load: Callable[[], Settings]) -> None:
         self._load = load
         self._stopping, self._hurry, self._reload_asked = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -109,12 +111,12 @@ class Lifecycle:
 
 def run_to_exit(serving: Coroutine[None, None, None]) -> None:
     asyncio.run(serving)
-    for number in (*STOP_SIGNALS, signal.SIGHUP):  # a late one must not turn a clean stop into a failure
+    for number in (*STOP_SIGNALS, signal.SIGHUP):  # A late signal must not turn a clean stop into a failure.
         signal.signal(number, signal.SIG_IGN)
 
 
 def _server_for(settings: Settings, listeners: list[socket.socket]) -> Server:
-    # Each kind of process imports only its own half.
+    # The imports are here so that a supervisor does not load the HTTP server.
     if settings.workers > 1:
         from oci_proxy.process.supervisor import Supervisor
 

@@ -10,7 +10,7 @@ from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings import Settings
 
 BACKLOG = 65535  # the kernel caps it at net.core.somaxconn
-MOST_OPEN_FILES = 1024 * 1024
+MAX_OPEN_FILES = 1024 * 1024
 MACOS_OPEN_FILES = 10240
 _FIXES = {
     errno.EADDRINUSE: "Stop the program that has this port, or choose another with --port.",
@@ -77,7 +77,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
 def raise_open_file_limit() -> None:
     """A stream takes two descriptors, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (MOST_OPEN_FILES, MACOS_OPEN_FILES):
+    for wanted in (MAX_OPEN_FILES, MACOS_OPEN_FILES):
         limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         if soft == resource.RLIM_INFINITY or soft >= limit:
             return

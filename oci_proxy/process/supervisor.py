@@ -2,13 +2,13 @@
 
 import asyncio
 import os
+import pickle
 import shutil
 import signal
 import socket
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -16,16 +16,16 @@ from typing import Self
 import structlog
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.process.channel import Channel
-from oci_proxy.process.tally import ABSENT, Tally
+from oci_proxy.ipc.channel import Channel
+from oci_proxy.ipc.connection_counts import ABSENT, ConnectionCounts
 from oci_proxy.settings import Settings
 
 log = structlog.get_logger()
 
-CHECK_INTERVAL = 5
-ANSWER_WAIT = 60  # a worker whose loop is stuck for longer is killed
-EXIT_WAIT = 15  # after the drain, to write its state
-FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 30
+PING_INTERVAL = 5
+ANSWER_WAIT = 60  # A worker whose loop is stuck for longer is killed.
+EXIT_WAIT = 15  # seconds after the drain, in which a worker writes its state
+FIRST_BACKOFF, MAX_BACKOFF = 0.1, 30
 STEADY_AFTER = 30  # seconds of life that reset the back-off
 
 
@@ -35,6 +35,7 @@ class Child:
     def __init__(self, process: asyncio.subprocess.Process, channel: Channel) -> None:
         self.process, self.channel = process, channel
         self.born = time.monotonic()
+        self.exited = asyncio.create_task(process.wait())
         self._turn = asyncio.Lock()
 
     @classmethod
@@ -47,46 +48,46 @@ class Child:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 stdin=asyncio.subprocess.DEVNULL,
                 pass_fds=descriptors,
-                process_group=0,  # so that Ctrl-C reaches it once, through the supervisor
+                process_group=0,  # Ctrl-C must reach it only through the supervisor.
             )
-        return cls(process, await Channel.open(ours))
+        return cls(process, Channel(*await asyncio.open_connection(sock=ours)))
 
-    async def ask(self, settings: Settings | None) -> str | None:
+    async def ask(self, topic: str, settings: Settings | None, wait: float) -> str | None:
         """What went wrong, if anything. Raises EOFError if it died, or was killed for not answering."""
         async with self._turn:
-            self.channel.send(settings)
             try:
-                async with asyncio.timeout(ANSWER_WAIT + (settings.discovery_wait if settings else 0)):
-                    problem: str | None = await self.channel.receive()
+                async with asyncio.timeout(wait + (settings.discovery_wait if settings else 0)):
+                    # JSON would mask the secrets. Only the supervisor and this worker hold the socket pair.
+                    problem: str | None = await self.channel.ask(topic, pickle.dumps(settings).hex())
                     return problem
             except TimeoutError:
                 log.error("worker_stuck", pid=self.process.pid)
-                self.signal(signal.SIGKILL)
+                self.kill()
                 raise EOFError from None
 
-    async def watch(self) -> None:
-        """Returns when it has exited."""
-        while not await _done_within(CHECK_INTERVAL, self.process.wait()):
-            with suppress(EOFError):
-                await self.ask(None)
-
-    def signal(self, number: int) -> None:
+    def kill(self) -> None:
+        # `process.kill` polls first, which can take the exit status from under asyncio's watcher.
         if self.process.returncode is None:
             with suppress(ProcessLookupError):
-                os.kill(self.process.pid, number)
+                os.kill(self.process.pid, signal.SIGKILL)
 
 
 class Supervisor:
-    def __init__(self, listeners: list[socket.socket]) -> None:
+    """Starts the workers, passes reloads and the stop on to them, and replaces any that dies or hangs."""
+
+    def __init__(
+        self, listeners: list[socket.socket], ping_interval: float = PING_INTERVAL, answer_wait: float = ANSWER_WAIT
+    ) -> None:
+        self._ping_interval, self._answer_wait = ping_interval, answer_wait
         self._listeners = listeners
         self._children: dict[int, Child] = {}
         self._keepers: list[asyncio.Task[None]] = []
-        self._changing = asyncio.Lock()  # so that a replacement cannot miss a reload
+        self._changing = asyncio.Lock()  # A replacement must not miss a reload.
 
     async def start(self, settings: Settings) -> None:
         self._settings = settings
         self._folder = _private_folder()
-        Tally.create(self._folder, settings.workers)
+        ConnectionCounts.create(self._folder, settings.workers)
         slots = range(settings.workers)
         if problem := next(filter(None, await asyncio.gather(*map(self._launch, slots))), None):
             await self.stop(asyncio.Event())
@@ -95,8 +96,8 @@ class Supervisor:
 
     async def reload(self, settings: Settings) -> None:
         async with self._changing:
-            if problem := await self._tell_all(settings):
-                await self._tell_all(self._settings)  # some may have taken them
+            if problem := await self._reload_all(settings):
+                await self._reload_all(self._settings)  # Some may have accepted the new ones.
                 raise ConfigError(problem)
             self._settings = settings
 
@@ -106,31 +107,32 @@ class Supervisor:
         await asyncio.gather(*self._keepers, return_exceptions=True)
         for listener in self._listeners:
             listener.close()
-        self._signal_all(signal.SIGTERM)
-        exited = asyncio.gather(*(child.process.wait() for child in self._children.values()))
+        self._tell_all("drain")
+        exited = asyncio.gather(*(child.exited for child in self._children.values()))
         hurried = asyncio.create_task(hurry.wait())
         exited.add_done_callback(lambda _: hurried.cancel())
         await asyncio.wait([hurried], timeout=self._settings.limits.drain_timeout)
-        for number in (signal.SIGUSR1, signal.SIGKILL):
-            self._signal_all(number)
-            await asyncio.wait([exited], timeout=EXIT_WAIT)
+        self._tell_all("hurry")
+        await asyncio.wait([exited], timeout=EXIT_WAIT)
         for child in self._children.values():
-            child.channel.writer.close()
+            child.kill()
+            child.channel.close()
+        await asyncio.wait([exited], timeout=EXIT_WAIT)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _signal_all(self, number: int) -> None:
+    def _tell_all(self, topic: str) -> None:
         for child in self._children.values():
-            child.signal(number)
+            child.channel.send([topic, None])
 
-    async def _tell_all(self, settings: Settings) -> str | None:
-        asked = (child.ask(settings) for child in self._children.values())
-        answers = await asyncio.gather(*asked, return_exceptions=True)  # a dead one's replacement gets them
+    async def _reload_all(self, settings: Settings) -> str | None:
+        asked = (child.ask("reload", settings, self._answer_wait) for child in self._children.values())
+        answers = await asyncio.gather(*asked, return_exceptions=True)  # A dead worker's replacement gets them.
         return next((answer for answer in answers if isinstance(answer, str)), None)
 
     async def _launch(self, slot: int) -> str | None:
         try:
             child = self._children[slot] = await Child.spawn(self._folder, slot, self._listeners)
-            problem = await child.ask(self._settings)
+            problem = await child.ask("start", self._settings, self._answer_wait)
         except (OSError, EOFError) as error:
             return f"A worker could not start: {str(error) or 'it exited'}."
         if problem is None:
@@ -138,24 +140,30 @@ class Supervisor:
         return problem
 
     async def _keep(self, slot: int) -> None:
-        tally = Tally(self._folder, slot)
+        counts = ConnectionCounts(self._folder, slot)
         backoff = FIRST_BACKOFF
         while True:
             lived = 0.0
             if child := self._children.get(slot):
-                await child.watch()
+                await self._ping_until_exit(child)
                 lived = time.monotonic() - child.born
                 del self._children[slot]
-                child.channel.writer.close()
-                tally.report(ABSENT)
+                child.channel.close()
+                counts.report(ABSENT)
                 (self._folder / f"{child.process.pid}.sock").unlink(missing_ok=True)
                 log.error("worker_died", worker=slot, pid=child.process.pid, exit_code=child.process.returncode)
             backoff = FIRST_BACKOFF if lived > STEADY_AFTER else backoff
             await asyncio.sleep(backoff)
-            backoff = min(backoff * 2, LONGEST_BACKOFF)
+            backoff = min(backoff * 2, MAX_BACKOFF)
             async with self._changing:
                 if problem := await self._launch(slot):
                     log.error("worker_not_started", worker=slot, cause=problem, retry_in=backoff)
+
+    async def _ping_until_exit(self, child: Child) -> None:
+        while not child.exited.done():
+            with suppress(EOFError):
+                await child.ask("ping", None, self._answer_wait)
+            await asyncio.wait([child.exited], timeout=self._ping_interval)
 
 
 def _private_folder() -> Path:
@@ -166,11 +174,3 @@ def _private_folder() -> Path:
             with suppress(OSError):
                 return Path(tempfile.mkdtemp(prefix="oci-proxy-", dir=place))
     raise ConfigError("workers: they need a temporary folder to share. Set TMPDIR to one that can be written.")
-
-
-async def _done_within(seconds: float, waiting: Awaitable[object]) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await waiting
-            return True
-    return False

@@ -11,10 +11,10 @@ import structlog
 from aiohttp import web
 
 from oci_proxy.core.errors import ConfigError, ProxyError
+from oci_proxy.ipc.connection_counts import ConnectionCounts
 from oci_proxy.process.accepting import Acceptor
 from oci_proxy.process.listeners import tls_context
 from oci_proxy.process.memory import release_when_quiet
-from oci_proxy.process.tally import Tally
 from oci_proxy.server.app import create_app, create_runner
 from oci_proxy.server.connections import Connection, WatchedServer
 from oci_proxy.server.context import GATEWAY
@@ -28,10 +28,14 @@ ERROR_FRAME_WAIT = 2
 
 
 class Worker:
-    def __init__(self, listeners: list[socket.socket], folder: Path | None = None, slot: int = 0) -> None:
-        """`folder` is shared with the other workers, among which this one has the number `slot`."""
+    """Serves the app on the listeners. `folder` is shared with other workers, among which this is number `slot`."""
+
+    def __init__(
+        self, listeners: list[socket.socket], folder: Path | None = None, slot: int = 0, idle_grace: float = IDLE_GRACE
+    ) -> None:
+        self._idle_grace = idle_grace
         self._listeners, self._folder = listeners, folder
-        self._tally = Tally(folder, slot) if folder else None
+        self._counts = ConnectionCounts(folder, slot) if folder else None
         self._idle_since: dict[Connection, float] = {}
 
     async def start(self, settings: Settings) -> None:
@@ -44,10 +48,10 @@ class Worker:
         except (ConfigError, OSError) as error:
             await self._runner.cleanup()
             raise ConfigError(str(error)) from None
-        gc.freeze()  # what is loaded by now stays, so collections need not walk it
-        gc.set_threshold(10_000)  # one long conversation passes the default several times, and holds no cycles
+        gc.freeze()  # What is loaded by now is never freed, so collections need not walk it.
+        gc.set_threshold(10_000)  # At the default, one long conversation sets off several useless collections.
         self._server = cast(WatchedServer, self._runner.server)
-        self._acceptor = Acceptor(self._listeners, self._server, self._tally)
+        self._acceptor = Acceptor(self._listeners, self._server, self._counts)
         self._acceptor.tls = tls
         self._acceptor.start()
         self._releasing = asyncio.create_task(release_when_quiet(self._gateway.in_flight))
@@ -86,7 +90,7 @@ class Worker:
         clients = self._server.clients
         self._idle_since = {client: self._idle_since.get(client, now) for client in clients if client.is_idle}
         for client, since in self._idle_since.items():
-            if now - since > IDLE_GRACE:
+            if now - since > self._idle_grace:
                 client.force_close()
         return bool(self._acceptor.opening) or not all(client.is_finished for client in clients)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from aiohttp import web
 
 from oci_proxy.gateway.service import Gateway
+from oci_proxy.ipc.peers import Peers
 from oci_proxy.server.connections import WatchedRunner
 from oci_proxy.server.context import GATEWAY, PEERS
 from oci_proxy.server.middleware import request_middleware
@@ -15,7 +16,6 @@ from oci_proxy.server.routes.metrics import serving_metrics_port
 from oci_proxy.server.routes.models import sharing_withdrawals
 from oci_proxy.settings import Settings
 from oci_proxy.telemetry.observing import observing
-from oci_proxy.telemetry.peers import Peers
 
 
 def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Application:
@@ -37,7 +37,7 @@ def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Appl
 
 
 def create_runner(app: web.Application) -> web.AppRunner:
-    return WatchedRunner(app, shutdown_timeout=1)
+    return WatchedRunner(app)
 
 
 async def _running_gateway(app: web.Application) -> AsyncIterator[None]:

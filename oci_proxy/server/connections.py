@@ -17,9 +17,15 @@ from oci_proxy.settings import Limits
 
 log = structlog.get_logger()
 
+SHUTDOWN_WAIT = 1  # seconds; a worker has drained before it comes to this
+
 
 class Connection(web.RequestHandler):
-    """A client connection that tracks how long the client has taken to send its headers or to read its reply."""
+    """A client's connection, which knows whether it is idle and how long it has been stalled.
+
+    It reads two private names, aiohttp's `_waiter` and asyncio's `_ssl_protocol._transport`, since neither library
+    tells these facts in public. tests/process/test_library_internals.py fails if either changes.
+    """
 
     __slots__ = ("_head_since", "_limits", "_unread", "_unread_since", "_wire")
 
@@ -56,7 +62,7 @@ class Connection(web.RequestHandler):
 
     @property
     def is_finished(self) -> bool:
-        """It is closed but for TLS's goodbye, which a client may never answer."""
+        """It is closed, except perhaps for TLS's close_notify, which a client may never answer."""
         return (self.transport is None or self.transport.is_closing()) and not self._wire.get_write_buffer_size()
 
     def drop(self) -> None:
@@ -74,14 +80,14 @@ class Connection(web.RequestHandler):
         return None
 
     def _kernel_queue(self) -> bytes:
-        """A slow reader shows here long before the kernel takes more from our buffer."""
+        """The kernel's count of unsent bytes, which shows a slow reader's progress long before our buffer does."""
         with suppress(OSError, ValueError):
             return fcntl.ioctl(self._wire.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4))
         return b""
 
 
 class WatchedServer(web.Server):
-    """An aiohttp server that counts its connections, and closes those whose clients have stalled."""
+    """Makes each `Connection`, and drops those that pass a limit."""
 
     def __init__(self, plain: web.Server, gateway: Gateway) -> None:
         # Without handler cancellation, a call to OCI would go on after its client has left.
@@ -129,7 +135,20 @@ class WatchedServer(web.Server):
 
 
 class WatchedRunner(web.AppRunner):
-    """An aiohttp runner that serves through a `WatchedServer`."""
+    """Gives its sites a `WatchedServer` in place of aiohttp's own, which then has no connections."""
 
-    async def _make_server(self) -> WatchedServer:
-        return WatchedServer(await super()._make_server(), self.app[GATEWAY])
+    _watched: WatchedServer | None = None
+
+    @property
+    def server(self) -> WatchedServer | None:
+        return self._watched
+
+    async def setup(self) -> None:
+        await super().setup()
+        self._watched = WatchedServer(cast(web.Server, super().server), self.app[GATEWAY])
+
+    async def shutdown(self) -> None:
+        watched, self._watched = cast(WatchedServer, self._watched), None
+        watched.pre_shutdown()
+        await super().shutdown()
+        await watched.shutdown(SHUTDOWN_WAIT)

@@ -5,7 +5,7 @@ from aiohttp import web
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
-from oci_proxy.telemetry.peers import Peers
+from oci_proxy.ipc.peers import Peers
 
 GATEWAY = web.AppKey("gateway", Gateway)
 PEERS = web.AppKey("peers", Peers)

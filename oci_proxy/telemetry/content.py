@@ -1,5 +1,7 @@
 """Prompts and replies as span attributes, in the message form of the GenAI conventions."""
 
+from typing import assert_never
+
 import orjson
 
 from oci_proxy.core.conversation import Json, Media, Part, Thought, ToolCall, Turn
@@ -7,7 +9,7 @@ from oci_proxy.core.events import Block, Choice
 from oci_proxy.gateway.record import RequestRecord
 
 # Collectors refuse a batch that is too large, and with it other requests' spans.
-MOST_CHARACTERS = 32_000  # of text in an attribute; the latest messages are kept
+MAX_CHARACTERS = 32_000  # of text in an attribute; the latest messages are kept
 PART_COST = 50
 
 
@@ -52,13 +54,16 @@ def _part(part: Part) -> Json:
         case Media():  # inline data is left out
             uri = part.url.partition(",")[0] if part.url.startswith("data:") else part.url
             return {"type": "uri", "modality": part.kind, "uri": uri}
-    return {"type": "text", "content": part}
+        case str():
+            return {"type": "text", "content": part}
+        case _:
+            assert_never(part)
 
 
 def _encode(all_messages: list[Json]) -> str:
     """Valid JSON of bounded size: text is cut from the oldest message first."""
     kept: list[Json] = []
-    room = MOST_CHARACTERS
+    room = MAX_CHARACTERS
     for message in reversed(all_messages):
         parts = []
         for part in message["parts"]:

@@ -1,8 +1,9 @@
 """A worker's counters and histograms.
 
-They are plain numbers, since prometheus-client shares its own between processes only through global state.
-With several workers, each holds a numbered slot in their shared folder, and saves its counts there before it
-reports them. A replacement takes over a free slot and counts on, so no sum that was ever scraped can fall.
+They are plain numbers. prometheus-client's multiprocess mode costs several times the CPU (see docs/performance.md),
+and is set by a process-wide variable. With several workers, each holds a numbered slot in their shared folder, and
+saves its counts there before it reports them. A replacement takes over a free slot and continues from its counts, so
+no sum that was ever scraped can fall, even if every worker dies at once.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import itertools
 import os
 import time
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -21,19 +23,22 @@ import orjson
 from oci_proxy.core.conversation import Json
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.record import RequestRecord
-from oci_proxy.telemetry.peers import Peers
+from oci_proxy.ipc.peers import Peers
 from oci_proxy.telemetry.status import outcome
 
-OPEN_VALUES_KEPT = 50  # of a label whose values come from outside; the rest are OTHER
+MAX_LABEL_VALUES = 50  # for a label whose values come from clients or from OCI; the rest are OTHER
 OTHER = "other"
 LAG_INTERVAL = 0.5
 SAVE_EVERY = 10  # such intervals
 
-# By name and label values: a counter's one number, or a histogram's count in each bucket and then its sum.
-Series = dict[tuple[str, ...], list[float]]
+# A metric's name and label values give a counter's value or a histogram's sum. With a bucket's index after them,
+# they give that bucket's count.
+Series = dict[tuple[str | int, ...], float]
 
 
 class Metric(NamedTuple):
+    """What Prometheus is told of a counter or a histogram."""
+
     help: str
     labels: tuple[str, ...] = ()
     buckets: tuple[float, ...] = ()  # none for a counter
@@ -62,14 +67,17 @@ METRICS = {
 
 
 class Counts:
-    def __init__(self, folder: Path | None) -> None:
+    """One worker's series. `folder` is shared with the other workers, if there are any."""
+
+    def __init__(self, folder: Path | None, max_label_values: int = MAX_LABEL_VALUES) -> None:
+        self._max_label_values = max_label_values
         self._file: Path | None = None
         self._lock: int | None = None
         if folder:
             self._file, self._lock = _take_slot(folder)
         saved = _read(self._file) if self._file else {}
         self._series = _total([saved])
-        self._open_values: dict[str, list[str]] = saved.get("open_values", {"model": [], "code": []})
+        self._label_values: dict[str, list[str]] = saved.get("label_values", {"model": [], "code": []})
 
     def observe(self, caller: Caller, record: RequestRecord) -> None:
         api, key, usage = record.api, caller.key_name, record.usage
@@ -98,19 +106,20 @@ class Counts:
         report = {
             "slot": self._file and self._file.name,
             "series": list(self._series.items()),
-            "open_values": self._open_values,
+            "label_values": self._label_values,
         }
         if self._file:
-            with suppress(OSError):  # on a full disk the counts are still right for as long as this worker lives
+            with suppress(OSError):  # On a full disk, the counts stay right for as long as this worker lives.
                 draft = self._file.with_suffix(".draft")
                 draft.write_bytes(orjson.dumps(report))
                 draft.replace(self._file)
         return report
 
-    async def keep_up(self) -> None:
+    async def tick(self, interval: float = LAG_INTERVAL) -> None:
+        """Measure the event loop's lag, and save the counts now and then."""
         for turn in itertools.count(1):
-            due = time.monotonic() + LAG_INTERVAL
-            await asyncio.sleep(LAG_INTERVAL)
+            due = time.monotonic() + interval
+            await asyncio.sleep(interval)
             self._measure(max(time.monotonic() - due, 0), "event_loop_lag_seconds")
             if self._file and turn % SAVE_EVERY == 0:
                 self.report()
@@ -127,21 +136,19 @@ class Counts:
         return name
 
     def _bounded(self, label: str, value: str, *, admit: bool = True) -> str:
-        known = self._open_values[label]
+        known = self._label_values[label]
         if value not in known:
-            if not admit or len(known) >= OPEN_VALUES_KEPT:
+            if not admit or len(known) >= self._max_label_values:
                 return OTHER
             known.append(value)
         return value
 
     def _count(self, amount: float, *series: str) -> None:
-        self._series.setdefault(series, [0.0])[0] += max(amount, 0)
+        self._series[series] += amount if amount > 0 else 0
 
     def _measure(self, seconds: float, *series: str) -> None:
-        buckets = METRICS[series[0]].buckets
-        values = self._series.get(series) or self._series.setdefault(series, [0.0] * (len(buckets) + 2))
-        values[bisect_left(buckets, seconds)] += 1
-        values[-1] += seconds
+        self._series[series] += seconds
+        self._series[*series, bisect_left(METRICS[series[0]].buckets, seconds)] += 1
 
 
 async def gather_counts(peers: Peers) -> Series:
@@ -154,11 +161,10 @@ async def gather_counts(peers: Peers) -> Series:
 
 
 def _total(reports: Iterable[Json]) -> Series:
-    total: Series = {}
+    total: Series = defaultdict(float)
     for report in reports:
-        for name, values in report.get("series", ()):
-            sums = total.setdefault(tuple(name), [0.0] * len(values))
-            sums[:] = map(sum, zip(sums, values, strict=True))
+        for name, value in report.get("series", ()):
+            total[tuple(name)] += value
     return total
 
 

@@ -1,4 +1,4 @@
-"""Counts and status in Prometheus's text format. prometheus-client is slow to import, so this waits for a scrape."""
+"""Counts and status as Prometheus's text. prometheus-client is slow to import, so the first scrape loads this."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,17 +31,18 @@ class _Scrape:
 
 def _counts(series: Series) -> Iterator[Metric]:
     for name, metric in METRICS.items():
-        rows = sorted((labels, values) for (owner, *labels), values in series.items() if owner == name)
+        keys = sorted(key for key in series if key[0] == name and len(key) == 1 + len(metric.labels))
         if metric.buckets:
             histogram = HistogramMetricFamily(PREFIX + name, metric.help, labels=metric.labels)
             bounds = [*map(floatToGoString, metric.buckets), "+Inf"]
-            for labels, (*counts, total) in rows:
-                histogram.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
+            for key in keys:
+                counts = accumulate(series.get((*key, index), 0) for index in range(len(bounds)))
+                histogram.add_metric(list(map(str, key[1:])), list(zip(bounds, counts, strict=True)), series[key])
             yield histogram
         else:
             counter = CounterMetricFamily(PREFIX + name, metric.help, labels=metric.labels)
-            for labels, (count,) in rows:
-                counter.add_metric(labels, count)
+            for key in keys:
+                counter.add_metric(list(map(str, key[1:])), series[key])
             yield counter
 
 

@@ -9,10 +9,10 @@ from oci_proxy.core.errors import ConfigError
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
+from oci_proxy.ipc.peers import Peers
 from oci_proxy.telemetry.counts import Counts
-from oci_proxy.telemetry.peers import Peers
 from oci_proxy.telemetry.request_log import POLLED, log_request
-from oci_proxy.telemetry.status import Status
+from oci_proxy.telemetry.status import report_status
 from oci_proxy.telemetry.traffic import Traffic
 
 if TYPE_CHECKING:
@@ -23,13 +23,12 @@ if TYPE_CHECKING:
 async def observing(gateway: Gateway, peers: Peers) -> AsyncIterator[None]:
     settings = gateway.settings.tracing
     tracing = _start_tracing(settings.endpoint) if settings.enabled else None
-    counts, status, traffic = Counts(peers.folder), Status(gateway), Traffic()
+    counts, traffic = Counts(peers.folder), Traffic()
 
     def observe(caller: Caller, record: RequestRecord) -> None:
         log_request(caller, record, gateway.settings)
         if record.api not in POLLED:
             counts.observe(caller, record)
-            status.observe(record)
             traffic.observe(caller, record, gateway.settings)
             if tracing:
                 tracing.observe(caller, record, gateway.settings)
@@ -37,13 +36,13 @@ async def observing(gateway: Gateway, peers: Peers) -> AsyncIterator[None]:
     gateway.observers.append(observe)
     peers.answers |= {
         "counts": counts.report,
-        "status": status.report,
+        "status": lambda _: report_status(gateway),
         "traffic": traffic.report,
         "errors": traffic.find_errors,
     }
-    keeping_up = asyncio.create_task(counts.keep_up())
+    ticking = asyncio.create_task(counts.tick())
     yield
-    keeping_up.cancel()
+    ticking.cancel()
     counts.close()
     if tracing:
         await tracing.aclose()

@@ -1,4 +1,4 @@
-"""One span a request and one an attempt, built once the request is settled so that tokens cost nothing."""
+"""One span per request and one per attempt, built once the request is settled so that tokens cost nothing."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.record import Attempt, RequestRecord
 from oci_proxy.settings import Settings
 from oci_proxy.telemetry.content import content_attributes
-from oci_proxy.telemetry.status import outcome, wall_time
+from oci_proxy.telemetry.status import outcome
 
 PROVIDER = "oci.gen_ai"  # the conventions list no name for OCI; this follows their `gcp.gen_ai`
 FLUSH_WAIT = 5
@@ -30,7 +30,10 @@ _OPERATIONS = {"chat": "chat", "embedding": "embeddings", "rerank": "rerank"}
 
 
 class Tracing:
-    def __init__(self, endpoint: str | None) -> None:
+    """Exports settled requests as spans over OTLP."""
+
+    def __init__(self, endpoint: str | None, flush_wait: float = FLUSH_WAIT) -> None:
+        self._flush_wait = flush_wait
         if endpoint and urlsplit(endpoint).path in ("", "/"):
             endpoint = urlsplit(endpoint)._replace(path="/v1/traces").geturl()
         resource = Resource.create({"service.version": __version__})
@@ -46,7 +49,7 @@ class Tracing:
         # The exporter retries for longer than a stop should wait, so it is left behind if the collector is away.
         flushing = threading.Thread(target=self._provider.shutdown, name="trace-flush", daemon=True)
         flushing.start()
-        await asyncio.to_thread(flushing.join, FLUSH_WAIT)
+        await asyncio.to_thread(flushing.join, self._flush_wait)
 
     def observe(self, caller: Caller, record: RequestRecord, settings: Settings) -> None:
         route = caller.route
@@ -154,7 +157,9 @@ def _end(
 
 
 def _nanoseconds(record: RequestRecord, moment: float | None) -> int:
-    return round(wall_time(record, moment) * 1e9)
+    """A monotonic time of the request as Unix time. None stands for the request's end."""
+    elapsed = record.duration if moment is None else moment - record.started
+    return round((record.created + elapsed) * 1e9)
 
 
 def _known(attributes: Json) -> Json:

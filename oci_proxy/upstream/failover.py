@@ -8,12 +8,15 @@ from math import ceil
 from typing import Generic, Protocol, TypeVar
 
 from oci_proxy.core.errors import Fault, UpstreamError
+from oci_proxy.upstream.health import may_be_the_request
 from oci_proxy.upstream.pool import Member, Pool
 
-_PASSING = (Fault.THROTTLED, Fault.SERVER, Fault.NETWORK)
+_TRANSIENT = (Fault.THROTTLED, Fault.SERVER, Fault.NETWORK)
 
 
 class Routable(Protocol):
+    """A model, and the upstreams that serve it. None named means all."""
+
     @property
     def name(self) -> str: ...
 
@@ -26,6 +29,8 @@ M = TypeVar("M", bound=Routable)
 
 @dataclass(slots=True)
 class Target(Generic[M]):
+    """A model on one upstream, and how it last failed for this request."""
+
     model: M
     member: Member
     error: UpstreamError | None = None
@@ -44,7 +49,7 @@ class Failover(Generic[M]):
         pool.earn_retry()
 
     async def next(self) -> Target[M]:
-        """Raises the most telling error when there is nothing left to try."""
+        """Raises the most useful error when there is nothing left to try."""
         if not self._planned and self._unplanned:
             model = self._unplanned.popleft()
             self._planned.extend(Target(model, member) for member in self._pool.order(model.name, model.upstreams))
@@ -56,7 +61,7 @@ class Failover(Generic[M]):
             target, wait = repeat
             await asyncio.sleep(wait)
             return target
-        raise self._most_telling()
+        raise self._most_useful_error()
 
     def skip(self, model: M) -> None:
         """Give up on a fallback that cannot take this request."""
@@ -67,14 +72,15 @@ class Failover(Generic[M]):
     def failed(self, target: Target[M], error: UpstreamError) -> None:
         target.error = error
         self._failed = [other for other in self._failed if other is not target] + [target]
-        if not _may_be_the_request(error):
+        target.member.health.failed(error)
+        if not may_be_the_request(error):
             self._blame(target, error)
 
     def succeeded(self, target: Target[M]) -> None:
         self._pool.succeeded(target.member, target.model.name)
         for other in self._failed:
             proven = other.model is target.model and other.member is not target.member
-            if proven and other.error and _may_be_the_request(other.error):
+            if proven and other.error and may_be_the_request(other.error):
                 self._blame(other, other.error)
         self._failed = []
 
@@ -93,32 +99,24 @@ class Failover(Generic[M]):
 
     def _repeat(self) -> tuple[Target[M], float] | None:
         retries = self._pool.retries
-        hopeful = [
+        retryable = [
             (target, target.error.retry_after or 0)
             for target in self._failed
-            if target.error and target.error.fault in _PASSING and target.error.code != "upstream_timeout"
+            if target.error and target.error.fault in _TRANSIENT and target.error.code != "upstream_timeout"
         ]
-        if not hopeful or self._repeats >= retries.attempts:
+        if not retryable or self._repeats >= retries.attempts:
             return None
-        target, asked_wait = min(hopeful, key=lambda pair: pair[1])
+        target, asked_wait = min(retryable, key=lambda pair: pair[1])
         if asked_wait > retries.max_wait or not self._pool.spend_retry():
             return None
         backoff = retries.backoff * 2 ** min(self._repeats, 20) * (0.5 + self._pool.chance())
         self._repeats += 1
         return target, max(asked_wait, min(backoff, retries.max_wait))
 
-    def _most_telling(self) -> UpstreamError:
-        """A failure that may pass says more than a model missing in one region."""
+    def _most_useful_error(self) -> UpstreamError:
+        """A transient failure says more than a model missing in one region."""
         errors = [target.error for target in reversed(self._failed) if target.error]
-        error = max(errors, key=lambda error: (error.fault in _PASSING, error.fault is not Fault.MISSING))
+        error = max(errors, key=lambda error: (error.fault in _TRANSIENT, error.fault is not Fault.MISSING))
         if error.retry_after is not None:
             error.headers["Retry-After"] = str(ceil(error.retry_after))
         return error
-
-
-def _may_be_the_request(error: UpstreamError) -> bool:
-    """Some requests fail like this everywhere. Such a failure counts only once another upstream has served it."""
-    if error.retry_after:
-        return False
-    # A gateway answers 502 or 504 when the model behind it fails on a request, or takes too long over it.
-    return error.oci_status in (500, 502, 504) or error.code in ("upstream_timeout", "upstream_reply_too_large")

@@ -9,9 +9,8 @@ from tests.support.processes import Wire, chat_request, get_request, write_certi
 from tests.support.proxy import until
 
 
-async def test_open_requests_finish_while_new_connections_are_refused(start_worker, stack, oci, transport, monkeypatch):
-    monkeypatch.setattr("oci_proxy.process.worker.IDLE_GRACE", 60)
-    worker = await start_worker(transport=transport)
+async def test_open_requests_finish_while_new_connections_are_refused(start_worker, stack, oci, transport):
+    worker = await start_worker(idle_grace=60, transport=transport)
     oci.script(Script(hold=(hold := asyncio.Event())))
     stream, prober, regular = [await Wire.open(stack, worker.port) for _ in range(3)]
     stream.send(chat_request(stream=True))

@@ -79,7 +79,7 @@ async def test_memory_is_flat_over_20000_requests_with_ever_new_models(served, o
     assert await memory_after(iter(range(10_000, 20_000))) < warm + 8
 
 
-async def test_memory_is_given_back_only_once_a_busy_worker_is_quiet(monkeypatch):
+async def test_memory_is_given_back_only_once_a_busy_worker_is_quiet():
     gate, seconds, released = SimpleNamespace(count=0, entered=0), count(1), []
     happenings = {10: (1, 1), 30: (0, 1), 33: (0, 2)}
 
@@ -89,8 +89,6 @@ async def test_memory_is_given_back_only_once_a_busy_worker_is_quiet(monkeypatch
         if gate.now == 200:
             raise TimeoutError
 
-    monkeypatch.setattr(memory, "asyncio", SimpleNamespace(sleep=tick))
-    monkeypatch.setattr(memory, "gc", SimpleNamespace(collect=lambda: released.append(gate.now)))
     with pytest.raises(TimeoutError):
-        await memory.release_when_quiet(gate)
+        await memory.release_when_quiet(gate, tick, lambda: released.append(gate.now))
     assert released == [38, 93]

@@ -81,13 +81,13 @@ async def test_variables_meant_for_another_process_are_ignored(served, manager):
 
 @needs_analyze
 def test_the_units_are_valid():
-    units = [CONF / "oci-proxy.gateway", CONF / "oci-proxy.socket"]
+    units = [CONF / "oci-proxy.service", CONF / "oci-proxy.socket"]
     result = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert result.returncode == 0 and "oci-proxy" not in result.stderr, result.stderr
 
 
 @needs_analyze
 def test_the_service_is_hardened():
-    command = ["systemd-analyze", "security", "--offline=true", CONF / "oci-proxy.gateway"]
+    command = ["systemd-analyze", "security", "--offline=true", CONF / "oci-proxy.service"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert float(re.search(r"Overall exposure level for \S+: ([\d.]+)", report)[1]) <= 2.0

@@ -83,12 +83,10 @@ async def test_workers_drain_and_exit_when_the_supervisor_is_killed(served, oci)
 
 
 @pytest.mark.slow
-async def test_a_stuck_worker_is_killed_and_failing_starts_back_off(oci, stack, tmp_path, logs, monkeypatch):
+async def test_a_stuck_worker_is_killed_and_failing_starts_back_off(oci, stack, tmp_path, logs):
     certificate = tmp_path / "tls.pem"
     options = {"workers": 2, "state": str(tmp_path / "state.db"), "tls_cert_file": write_certificate(certificate)}
-    monkeypatch.setattr(supervisor, "CHECK_INTERVAL", 0.1)
-    monkeypatch.setattr(supervisor, "ANSWER_WAIT", 3)
-    server = supervisor.Supervisor([socket.create_server(("127.0.0.1", 0))])
+    server = supervisor.Supervisor([socket.create_server(("127.0.0.1", 0))], ping_interval=0.1, answer_wait=3)
     await server.start(Settings(**settings_for(oci, **options)))
     stack.push_async_callback(server.stop, asyncio.Event())
 

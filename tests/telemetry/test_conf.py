@@ -10,8 +10,7 @@ import pytest
 import yaml
 
 from oci_proxy.emulator import Script
-from oci_proxy.telemetry import counts
-from tests.support.metrics import scrape
+from tests.support.metrics import count_with, scrape
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "conf/prometheus-alerts.yaml"
@@ -59,9 +58,8 @@ def promtool(*arguments, given=""):
 
 
 @pytest.fixture
-async def exposed(start_proxy, oci, monkeypatch):
-    monkeypatch.setattr(counts, "LAG_INTERVAL", 0.001)
-    proxy = await start_proxy()
+async def exposed(proxy, oci, stack):
+    count_with(proxy, stack, lag_interval=0.001)
     oci.script(Script(status=503, delay=0.01))
     await proxy.chat()
     await proxy.chat(stream=True)

@@ -80,9 +80,10 @@ async def test_errors_are_found_by_id_by_field_and_by_a_pasted_message(proxy, oc
         assert [error["id"] for error in (await data(proxy, "errors", q=query))["errors"]] == expected
 
 
-async def test_only_the_latest_errors_are_kept(start_proxy, monkeypatch):
-    monkeypatch.setattr(traffic, "ERRORS_KEPT", 2)
-    proxy = await start_proxy()
+async def test_only_the_latest_errors_are_kept(proxy):
+    recent = traffic.Traffic(max_errors=2)
+    proxy.gateway.observers.append(lambda caller, record: recent.observe(caller, record, proxy.gateway.settings))
+    proxy.app[PEERS].answers["errors"] = recent.find_errors
     ids = [(await proxy.chat(messages=5)).headers["x-request-id"] for _ in range(3)]
     assert [error["id"] for error in (await data(proxy, "errors"))["errors"]] == [ids[2], ids[1]]
 

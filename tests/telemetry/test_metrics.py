@@ -8,9 +8,8 @@ import pytest
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.emulator import Script
-from oci_proxy.telemetry import counts
-from oci_proxy.telemetry.status import DOWN_AFTER
-from tests.support.metrics import Scrape, scrape
+from oci_proxy.upstream.health import DOWN_AFTER
+from tests.support.metrics import Scrape, count_with, scrape
 from tests.support.proxy import GROK, LLAMA, until
 
 KEYS = [{"name": "ops", "key": "sk-admin", "admin": True}, {"name": "ci", "key": "sk-ci"}]
@@ -98,15 +97,23 @@ async def test_an_upstream_is_down_while_its_calls_fail_but_not_for_clients_mist
     assert await up_after(1, 200) == 1
 
 
+async def test_an_upstream_that_is_down_stays_so_through_a_reload(proxy, oci):
+    oci.script(Script(status=500, times=DOWN_AFTER))
+    for _ in range(DOWN_AFTER):
+        await proxy.chat()
+    await proxy.gateway.reload(proxy.gateway.settings)
+    assert (await scrape(proxy)).sum("upstream_up") == 0
+
+
 async def test_an_upstream_that_cannot_sign_in_is_down_before_any_request(start_proxy, oci, tmp_path):
     broken = {"name": "broken", "config_file": tmp_path / "absent", "endpoint": oci.url, "control_endpoint": oci.url}
     proxy = await start_proxy(upstreams=[oci.upstream(name="main"), broken])
     assert (await scrape(proxy)).by("upstream", "upstream_up") == {"main": 1, "broken": 0}
 
 
-async def test_ever_new_names_make_no_new_series(start_proxy, oci, monkeypatch):
-    monkeypatch.setattr(counts, "OPEN_VALUES_KEPT", 3)
+async def test_ever_new_names_make_no_new_series(start_proxy, oci, stack):
     proxy = await start_proxy(models=[{"name": "listed", "model_id": LLAMA}])
+    count_with(proxy, stack, max_label_values=3)
     reply = {"chatResponse": {"apiFormat": "GENERIC", "choices": [{"index": 0, "finishReason": "stop"}]}}
 
     async def series_after(letters):
@@ -133,9 +140,8 @@ async def test_a_name_cannot_forge_a_sample(start_proxy):
     assert (await scrape(proxy)).by("model", "requests_total") == {name: 1}
 
 
-async def test_a_blocked_loop_shows_as_lag(start_proxy, monkeypatch):
-    monkeypatch.setattr(counts, "LAG_INTERVAL", 0.01)
-    proxy = await start_proxy()
+async def test_a_blocked_loop_shows_as_lag(proxy, stack):
+    count_with(proxy, stack, lag_interval=0.01)
     before = (await scrape(proxy)).sum("event_loop_lag_seconds_sum")
     await asyncio.sleep(0.02)
     time.sleep(0.2)

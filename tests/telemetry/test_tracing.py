@@ -206,12 +206,16 @@ async def test_variables_configure_the_exporter_and_a_stop_flushes_it(collector,
 
 
 async def test_a_silent_collector_holds_up_neither_requests_nor_the_stop(start_proxy, monkeypatch):
-    monkeypatch.setattr("oci_proxy.telemetry.tracing.FLUSH_WAIT", 0.05)
+    from oci_proxy.telemetry.tracing import Tracing  # It needs the extra.
+
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "3")
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        proxy = await start_proxy(tracing={"enabled": True, "endpoint": f"http://127.0.0.1:{silent.getsockname()[1]}"})
+        proxy = await start_proxy()
+        tracing = Tracing(f"http://127.0.0.1:{silent.getsockname()[1]}", flush_wait=0.05)
+        proxy.gateway.observers.append(lambda caller, record: tracing.observe(caller, record, proxy.gateway.settings))
         assert (await proxy.chat()).status == 200
         await proxy.app.cleanup()
+        await tracing.aclose()
         assert "trace-flush" in [thread.name for thread in threading.enumerate()]
 
 

@@ -8,9 +8,13 @@ import socket
 import sys
 
 import aiohttp
+from aiohttp.test_utils import TestClient, TestServer
 
+from oci_proxy.server.app import create_app
+from oci_proxy.settings import Settings
 from oci_proxy.telemetry.counts import Counts
 from tests.support.metrics import Scrape
+from tests.support.processes import settings_for
 from tests.support.proxy import LLAMA
 
 
@@ -69,6 +73,15 @@ async def test_sums_cover_all_workers_and_outlive_them(oci, tmp_path, stack):
     await chat(LLAMA)
     seen = await scrape()
     assert (seen.by("status", "requests_total"), seen.sum("workers")) == ({"200": 3, "404": 2}, 2)
+
+
+async def test_apps_that_share_a_folder_need_no_supervisor_to_keep_their_sums(oci, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("peers")
+    settings = Settings(**settings_for(oci, state=str(folder / "state.db"), transport="asyncio"))
+    for total in (1, 2):
+        async with TestClient(TestServer(create_app(settings, folder))) as client:
+            await client.post("/v1/chat/completions", json={})
+            assert Scrape(await (await client.get("/metrics")).text()).sum("requests_total") == total
 
 
 def test_replacements_reuse_slots_so_that_files_do_not_pile_up(tmp_path):

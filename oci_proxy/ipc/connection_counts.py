@@ -1,14 +1,18 @@
-"""Each worker's count of connections, in memory that they share."""
+"""Each worker's count of connections, in memory that they share.
+
+This alone is not a message: it is read before every accept, where asking one peer would cost about as much CPU as a
+whole request. See docs/performance.md.
+"""
 
 import mmap
 from array import array
 from pathlib import Path
 
 ABSENT = 2**30  # the count of a worker that is not accepting
-LEAD = 2  # connections that a worker may have over the one with fewest
+MAX_LEAD = 2  # connections that a worker may have over the one with fewest
 
 
-class Tally:
+class ConnectionCounts:
     """One worker's view of the counts."""
 
     def __init__(self, folder: Path, slot: int) -> None:
@@ -25,4 +29,4 @@ class Tally:
 
     @property
     def is_ahead(self) -> bool:
-        return self._counts[self._slot] > min(self._counts) + LEAD
+        return self._counts[self._slot] > min(self._counts) + MAX_LEAD
