@@ -14,8 +14,8 @@ from pydantic import SecretStr
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings.files import read_text
 from oci_proxy.settings.sections import UpstreamSettings
-from oci_proxy.upstream.config_file import KEYS, Profile, Value, read_profile, refuse_typos
-from oci_proxy.upstream.route import check_ca_file, setting_name
+from oci_proxy.upstream.config_file import KEYS, Value, Values, read_profile, refuse_typos
+from oci_proxy.upstream.origins import check_ca_file, setting_name
 
 _OCID = "an OCID that starts with `ocid1.{}.`. Copy it from the OCI console"
 _SHAPES = {
@@ -31,6 +31,8 @@ _PEM = re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)(.*?)(-----END [A-Z ]*PR
 
 @dataclass(frozen=True, slots=True)
 class PrivateKey:
+    """An RSA key that is known to load. `place` says where it was configured, for errors."""
+
     pem: str = field(repr=False)
     pass_phrase: bytes | None = field(repr=False)
     fingerprint: str
@@ -38,8 +40,8 @@ class PrivateKey:
 
 
 @dataclass(frozen=True, slots=True)
-class Account:
-    """A principal learns its region and compartment when it signs in, so they may be empty here."""
+class OciAccount:
+    """Who signs in. A principal learns its region and compartment at sign-in, so they may be empty here."""
 
     region: str
     compartment_id: str
@@ -69,20 +71,20 @@ def check_fingerprint(settings: UpstreamSettings) -> None:
         )
 
 
-def read_account(settings: UpstreamSettings) -> Account:
+def read_account(settings: UpstreamSettings) -> OciAccount:
     source = _Source(settings)
     is_principal = settings.auth not in ("api_key", "session_token", "genai_key")
     region = source.get("region") if is_principal or settings.endpoint else source.need("region")
     compartment = source.get("compartment_id") or source.get("tenancy")
     if is_principal:
-        return Account(region, compartment)
+        return OciAccount(region, compartment)
     if settings.auth == "genai_key":
-        return Account(region, compartment or source.need("compartment_id"), token=source.need("genai_key"))
+        return OciAccount(region, compartment or source.need("compartment_id"), token=source.need("genai_key"))
     compartment = compartment or source.need("tenancy")
     if settings.auth == "session_token":
-        return Account(region, compartment, token=source.session_token(), key=source.private_key())
+        return OciAccount(region, compartment, token=source.session_token(), key=source.private_key())
     tenancy, user, fingerprint = source.need("tenancy"), source.need("user"), source.need("fingerprint")
-    return Account(region, compartment, tenancy, user, fingerprint, source.private_key())
+    return OciAccount(region, compartment, tenancy, user, fingerprint, source.private_key())
 
 
 class _Source:
@@ -173,7 +175,7 @@ class _Source:
         raise ConfigError(f"{place} holds a damaged key. Copy it again, whole.")
 
 
-def _inline_values(settings: UpstreamSettings) -> Profile:
+def _inline_values(settings: UpstreamSettings) -> Values:
     values = {}
     for key in (*KEYS, "key_content", "genai_key"):
         given = getattr(settings, key, None)

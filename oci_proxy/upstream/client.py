@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, assert_never
 
 from oci_proxy.core.errors import Fault, UpstreamError
 from oci_proxy.settings.sections import Limits, UpstreamSettings
 from oci_proxy.upstream.account import check_credentials, check_fingerprint
 from oci_proxy.upstream.credentials import Credentials
-from oci_proxy.upstream.decompress import decompressed
-from oci_proxy.upstream.route import find_routes
-from oci_proxy.upstream.transport import Call, Reply, Transport
+from oci_proxy.upstream.origins import find_origins
+from oci_proxy.upstream.sending import Request, Timings, Transport
+from oci_proxy.upstream.transport import Call, Reply
 
 if TYPE_CHECKING:
     from oci_proxy.upstream.signers import Identity
@@ -19,7 +19,7 @@ __all__ = ["Upstream", "check_credentials", "check_fingerprint"]
 
 
 class Upstream:
-    """`compartment_id`, `region` and `can_list_models` are final once `sign_in` has succeeded."""
+    """Sends calls to OCI. `compartment_id`, `region` and `can_list_models` are final once `sign_in` has succeeded."""
 
     def __init__(
         self,
@@ -29,6 +29,7 @@ class Upstream:
         max_connections: int,
         *,
         clock: Callable[[], float] = time.time,
+        timings: Timings | None = None,
     ) -> None:
         self.settings = settings
         self.name = settings.name or settings.region or settings.profile
@@ -39,7 +40,8 @@ class Upstream:
         self._limits = limits
         self._max_connections = max_connections
         self._clock = clock
-        self._credentials = Credentials(self.name, self._sign_in_blocking, clock)
+        self._timings = timings or Timings()
+        self._credentials = Credentials(self.name, self._sign_in_blocking, clock, self._timings)
         self._transport: Transport | None = None
 
     @property
@@ -62,17 +64,17 @@ class Upstream:
             reply = await self._transport.send(call)
             if reply.status == 401:
                 self._credentials.pause()
-        return decompressed(reply)
+        return reply
 
     async def aclose(self) -> None:
         self._credentials.close()
         if self._transport:
             await self._transport.aclose()
 
-    def _sign(self, request: Any) -> Any:
+    def _sign(self, request: Request) -> None:
         identity = self._credentials.identity
         assert identity
-        return identity.sign(request)
+        identity.sign(request)
 
     def _sign_in_blocking(self) -> "Identity":
         # The SDK is slow to import, so that too happens here, off the loop.
@@ -85,12 +87,16 @@ class Upstream:
         return identity
 
     def _make_transport(self, region: str) -> Transport:
-        routes = find_routes(self.settings, region)
-        self.can_list_models &= "control" in routes
-        if self._kind == "asyncio":
-            from oci_proxy.upstream.asyncio_transport import AsyncioTransport
+        origins = find_origins(self.settings, region)
+        self.can_list_models &= "control" in origins
+        match self._kind:
+            case "asyncio":
+                from oci_proxy.upstream.asyncio_transport import AsyncioTransport
 
-            return AsyncioTransport(routes, self._sign, self._limits)
-        from oci_proxy.upstream.thread_transport import ThreadTransport
+                return AsyncioTransport(origins, self._sign, self._limits, self._timings)
+            case "thread":
+                from oci_proxy.upstream.thread_transport import ThreadTransport
 
-        return ThreadTransport(routes, self._sign, self._limits, self._max_connections)
+                return ThreadTransport(origins, self._sign, self._limits, self._timings, self._max_connections)
+            case _:
+                assert_never(self._kind)

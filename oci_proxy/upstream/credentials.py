@@ -10,20 +10,23 @@ from typing import TYPE_CHECKING
 import structlog
 
 from oci_proxy.core.errors import ConfigError, Fault, UpstreamError
+from oci_proxy.upstream.sending import Timings
 
 if TYPE_CHECKING:
     from oci_proxy.upstream.signers import Identity
 
-PAUSE_SECONDS = 5  # after a sign-in that failed, or that OCI went on refusing
-WAIT_SECONDS = 30  # a request gives up on a slower sign-in, which carries on without it
-
 
 class Credentials:
-    def __init__(self, name: str, sign_in: Callable[[], "Identity"], clock: Callable[[], float]) -> None:
+    """An upstream's current identity. `problem` says why the last sign-in failed, if it did."""
+
+    def __init__(
+        self, name: str, sign_in: Callable[[], "Identity"], clock: Callable[[], float], timings: Timings
+    ) -> None:
         self.identity: Identity | None = None
         self._name = name
         self._sign_in = sign_in
         self._clock = clock
+        self._timings = timings
         self._renewal: asyncio.Task[None] | None = None
         self.problem: str | None = None
         self._paused_until = -math.inf
@@ -46,7 +49,7 @@ class Credentials:
     def pause(self) -> None:
         now = self._clock()
         if now >= self._paused_until:
-            self._paused_until = now + PAUSE_SECONDS
+            self._paused_until = now + self._timings.sign_in_pause
 
     def close(self) -> None:
         if self._renewal:
@@ -56,9 +59,10 @@ class Credentials:
         if may_start:
             self._start_renewal()
         if self._renewal:
-            _, pending = await asyncio.wait([self._renewal], timeout=WAIT_SECONDS)
+            limit = self._timings.sign_in_wait
+            _, pending = await asyncio.wait([self._renewal], timeout=limit)
             if pending:
-                raise _failure(f"Signing in has taken over {WAIT_SECONDS} s. Check the way to the token service.")
+                raise _failure(f"Signing in has taken over {limit:g} s. Check the way to the token service.")
         if self.problem or not self.identity:
             raise _failure(self.problem or "The upstream was closed.")
         return self.identity
@@ -81,7 +85,7 @@ class Credentials:
             if self.identity and problem != self.problem:  # no request may be waiting to report it
                 structlog.get_logger().warning("credentials_not_renewed", upstream=self._name, cause=problem)
             self.problem = problem
-            self._paused_until = self._clock() + PAUSE_SECONDS
+            self._paused_until = self._clock() + self._timings.sign_in_pause
         finally:
             self._renewal = None
 

@@ -1,49 +1,96 @@
-"""What both transports share, so that they behave alike: the request, the time-outs and the errors."""
+"""What both transports share, so that they behave alike: the request, the one resend, the time-outs and the errors."""
 
 import asyncio
 import math
 import random
 import ssl
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from time import monotonic
-from typing import Any
 from urllib.parse import quote
 
-from oci._vendor.requests import PreparedRequest
-
 from oci_proxy import __version__
-from oci_proxy.core.errors import Fault, UpstreamError
+from oci_proxy.core.errors import Fault, UpstreamError, bad_reply
 from oci_proxy.settings.sections import Limits
-from oci_proxy.upstream.route import Route
-from oci_proxy.upstream.transport import Call
+from oci_proxy.upstream.origins import Origin, Origins
+from oci_proxy.upstream.transport import Call, Reply
 
 IDLE_SECONDS = 45  # an unused connection is closed before a load balancer's usual minute is up
-LINGER_SECONDS = 0.5  # how long a released reply may take to end
 BUFFER_BYTES = 128 * 1024  # unread bytes at which reading from OCI pauses
 SLICE_BYTES = 64 * 1024  # a larger request body is sent in slices
 SIGN_INLINE_BYTES = 1024 * 1024  # hashing more than this would hold up the loop
 
-Sign = Callable[[Any], Any]
+
+@dataclass(frozen=True, slots=True)
+class Timings:
+    """The waits that are not settings, in seconds."""
+
+    idle: float = IDLE_SECONDS  # how long an unused connection or reader thread is kept
+    linger: float = 0.5  # how long a released reply may take to end
+    round_trip: float = 0.5  # a kept connection that fails within this was dead when the request arrived
+    sign_in_pause: float = 5  # after a sign-in that failed, or that OCI went on refusing
+    sign_in_wait: float = 30  # a request gives up on a slower sign-in, which carries on without it
 
 
-async def signed_request(call: Call, route: Route, sign: Sign) -> Any:
-    """Signing does no I/O, and in another thread it costs more in handing over the GIL than it frees."""
-    request = _prepare(call, route)
-    return await asyncio.to_thread(sign, request) if len(call.body or b"") > SIGN_INLINE_BYTES else sign(request)
+@dataclass(slots=True)
+class Request:
+    """A call as it goes on the wire. Header names are lower case."""
+
+    method: str
+    url: str
+    path_url: str
+    headers: dict[str, str]
+    body: bytes | None
 
 
-def _prepare(call: Call, route: Route) -> Any:
-    """The unsigned request, in the form that the SDK's signers and session take. Header names are lower case."""
-    request = PreparedRequest()
-    request.method = call.method
-    request.url = route.base_url + quote(call.path, safe="%/?&=:@,+")
-    request.body = call.body
-    request.headers = headers = {
-        "host": route.authority,
+Sign = Callable[[Request], object]
+
+
+class Transport(ABC):
+    """Signs calls and sends them. A subclass supplies the HTTP client, as a kind of reply."""
+
+    def __init__(self, origins: Origins, sign: Sign, limits: Limits, timings: Timings) -> None:
+        self.limits = limits
+        self.timings = timings
+        self.open_replies: set[BaseReply] = set()
+        self._origins = origins
+        self._sign = sign
+
+    async def send(self, call: Call) -> Reply:
+        """Send one request and wait for its headers. Cancelling drops the connection."""
+        origin = self._origins[call.service]
+        request = _prepare(call, origin)
+        if len(call.body or b"") > SIGN_INLINE_BYTES:
+            await asyncio.to_thread(self._sign, request)
+        else:
+            self._sign(request)
+        reply = self._new_reply(origin, may_reuse=True)
+        started = monotonic()
+        try:
+            return await reply.start(request)
+        except UpstreamError as error:
+            # After longer than a round trip OCI may have run the request, so the retry policy must decide.
+            was_dead_on_arrival = reply.was_stale and monotonic() - started <= self.timings.round_trip
+            if not was_dead_on_arrival or error.code == "upstream_timeout":
+                raise
+        return await self._new_reply(origin, may_reuse=False).start(request)
+
+    async def aclose(self) -> None:
+        for reply in list(self.open_replies):
+            reply.abort()
+
+    @abstractmethod
+    def _new_reply(self, origin: Origin, may_reuse: bool) -> "BaseReply": ...
+
+
+def _prepare(call: Call, origin: Origin) -> Request:
+    headers = {
+        "host": origin.authority,
         "user-agent": f"oci-proxy/{__version__}",
         "accept": "application/json, text/event-stream" if call.path == "/actions/chat" else "application/json",
         "accept-encoding": "identity",
-        "content-type": "application/json",
+        "content-type": call.content_type,
         "opc-request-id": f"{random.getrandbits(128):032X}",
     }
     if call.method == "POST":
@@ -51,69 +98,126 @@ def _prepare(call: Call, route: Route) -> Any:
     for name, value in call.headers.items():
         is_plain = value.isascii() and value.isprintable()
         headers[name.lower()] = value if is_plain else quote(value, errors="replace")
-    return request
+    path = quote(call.base_path + call.path, safe="%/?&=:@,+")
+    return Request(call.method, origin.url + path, path, headers, call.body)
 
 
-class Watchdog:
-    """Calls `expire` when a wait for OCI lasts too long.
+class BaseReply(ABC):
+    """A reply's life on either transport: its time-outs, and the ways in which it ends.
 
-    Starting a wait only moves the deadline, which any thread may do. The one timer catches up when it fires.
+    A wait for OCI only moves a deadline, which any thread may do. One timer checks it, so an event costs no timer.
     """
 
-    __slots__ = ("_expire", "_is_connecting", "_limits", "_route", "_timer", "deadline")
-
-    def __init__(self, route: Route, limits: Limits, expire: Callable[[UpstreamError], None]) -> None:
-        self.deadline = math.inf
-        self._route = route
-        self._limits = limits
-        self._expire = expire
+    def __init__(self, transport: Transport, origin: Origin) -> None:
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
+        self.origin = origin
+        self.was_stale = False  # a kept connection closed without a byte of reply
+        self._transport = transport
+        self.loop = asyncio.get_running_loop()
+        self._error: Exception | None = None
+        self._is_wanted = True
         self._is_connecting = False
-        self._check()
+        self._deadline = math.inf
+        self._check_deadline()
+        transport.open_replies.add(self)
 
-    def await_connection(self) -> None:
+    async def start(self, request: Request) -> Reply:
+        try:
+            await self._send(request)
+            if self.headers.get("content-encoding", "").lower() not in ("", "identity", "gzip", "deflate"):
+                raise undecodable()
+        except BaseException:
+            self.close()
+            raise
+        self._deadline = math.inf
+        return self
+
+    @abstractmethod
+    async def read(self) -> bytes: ...
+
+    def release(self) -> None:
+        if self._stop_reading() and not self._has_ended():
+            self._discard_rest()
+            self._transport.open_replies.add(self)
+            self.loop.call_later(self._transport.timings.linger, self.abort)
+
+    def close(self) -> None:
+        if self._stop_reading():
+            self.abort()
+
+    def abort(self, error: UpstreamError | None = None) -> None:
+        """Drop the connection unless the body has ended. Whoever waits for the reply gets the error."""
+        self._transport.open_replies.discard(self)
+        if not self._error and not self._has_ended():
+            self._error = error or broken(self.origin, "the proxy closed it")
+            self._disconnect()
+
+    def expect_connection(self) -> None:
         self._is_connecting = True
-        self.deadline = monotonic() + self._limits.connect_timeout
+        self._deadline = monotonic() + self._transport.limits.connect_timeout
 
-    def await_bytes(self) -> None:
-        self.deadline = monotonic() + self._limits.silence_timeout
+    def expect_bytes(self) -> None:
+        self._deadline = monotonic() + self._transport.limits.silence_timeout
         self._is_connecting = False
 
-    def stop(self) -> None:
-        self._timer.cancel()
-        del self._expire  # it refers back to the owner, which would then wait for the garbage collector
+    @abstractmethod
+    async def _send(self, request: Request) -> None:
+        """Send the request, and set `status` and `headers`."""
 
-    def _check(self) -> None:
-        left = self.deadline - monotonic()
+    @abstractmethod
+    def _has_ended(self) -> bool: ...
+
+    @abstractmethod
+    def _discard_rest(self) -> None:
+        """Let the body run to its end unread, so that the HTTP client keeps the connection."""
+
+    @abstractmethod
+    def _disconnect(self) -> None: ...
+
+    def _stop_reading(self) -> bool:
+        was_wanted, self._is_wanted = self._is_wanted, False
+        if was_wanted:
+            self._timer.cancel()
+            self._transport.open_replies.discard(self)
+        return was_wanted
+
+    def _check_deadline(self) -> None:
+        limits, left = self._transport.limits, self._deadline - monotonic()
         if left <= 0:
-            self._expire(timed_out(self._route, self._limits, self._is_connecting))
+            self.abort(timed_out(self.origin, limits, self._is_connecting))
         else:
-            delay = min(left, self._limits.connect_timeout, self._limits.silence_timeout)
-            self._timer = asyncio.get_running_loop().call_later(delay, self._check)
+            delay = min(left, limits.connect_timeout, limits.silence_timeout)
+            self._timer = self.loop.call_later(delay, self._check_deadline)
 
 
-def timed_out(route: Route, limits: Limits, is_connecting: bool) -> UpstreamError:
+def timed_out(origin: Origin, limits: Limits, is_connecting: bool) -> UpstreamError:
     if is_connecting:
         message = f"OCI could not be reached within {limits.connect_timeout:g} s (limits.connect_timeout)."
     else:
         message = f"OCI sent nothing for {limits.silence_timeout:g} s (limits.silence_timeout)."
     error = UpstreamError(504, message, Fault.NETWORK, code="upstream_timeout")
-    error.cause = f"{route}: {message}"
+    error.cause = f"{origin}: {message}"
     return error
 
 
-def unreachable(route: Route, reason: BaseException | str) -> UpstreamError:
+def unreachable(origin: Origin, reason: BaseException | str) -> UpstreamError:
     error = UpstreamError(502, "OCI could not be reached.", Fault.NETWORK, code="upstream_unreachable")
-    error.cause = f"{route}: {_describe(reason)}"
+    error.cause = f"{origin}: {_describe(reason)}"
     if isinstance(reason, ssl.SSLCertVerificationError):
         error.cause += ". If its certificate is from a private authority, set `ca_file`."
     return error
 
 
-def broken(route: Route, reason: BaseException | str) -> UpstreamError:
+def broken(origin: Origin, reason: BaseException | str) -> UpstreamError:
     message = "The connection to OCI broke before its reply was complete."
     error = UpstreamError(502, message, Fault.NETWORK, code="upstream_disconnected")
-    error.cause = f"{route}: {_describe(reason)}"
+    error.cause = f"{origin}: {_describe(reason)}"
     return error
+
+
+def undecodable() -> UpstreamError:
+    return bad_reply("has compressed data that cannot be read")
 
 
 def _describe(reason: BaseException | str) -> str:

@@ -1,24 +1,30 @@
-"""Each way of signing in, through the SDK. Everything here blocks.
+"""Each way of signing in, through the SDK. Signing in blocks, and signing a request does not.
 
 The SDK's signers swap their key and key id in place, and some fetch tokens while signing. So each sign-in ends
 in a signer that never changes, and a renewal makes another.
 """
 
 import base64
+import hashlib
 import math
 import os
-from collections.abc import Callable
+import time
 from dataclasses import dataclass, field
 from typing import Any
+from wsgiref.handlers import format_date_time
 
 import oci
 import orjson
+from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.hashes import SHA256
 from oci.auth import signers
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings.sections import UpstreamSettings
-from oci_proxy.upstream.account import Account, read_account
-from oci_proxy.upstream.route import setting_name
+from oci_proxy.upstream.account import OciAccount, read_account
+from oci_proxy.upstream.origins import setting_name
+from oci_proxy.upstream.sending import Request, Sign
 
 RECHECK_SECONDS = 2  # how often a session token's files are read, and the shortest time between renewals
 
@@ -31,8 +37,10 @@ _PRINCIPAL_HINTS = {
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Identity:
-    sign: Callable[[Any], Any] = field(repr=False)  # adds its headers to one of the SDK's prepared requests
-    account: Account
+    """The result of one sign-in: a signer, and when to renew it."""
+
+    sign: Sign = field(repr=False)
+    account: OciAccount
     region: str
     compartment_id: str
     renew_at: float = math.inf
@@ -53,22 +61,42 @@ def sign_in(settings: UpstreamSettings, previous: Identity | None, now: float) -
     return Identity(sign, account, region, account.compartment_id, now + RECHECK_SECONDS, expires_at)
 
 
-def _signer(account: Account) -> Any:
-    def bearer(request: Any) -> Any:
+class RsaSigner:
+    """OCI's request signature, byte for byte as the SDK's signers make it, without their copies of headers and URL."""
+
+    def __init__(self, key_id: str, private_key: RSAPrivateKey) -> None:
+        self.private_key = private_key
+        self._key_id = key_id
+
+    def __call__(self, request: Request) -> None:
+        headers = request.headers
+        date = headers.setdefault("date", format_date_time(time.time()))
+        names = "date (request-target) host"
+        text = f"date: {date}\n(request-target): {request.method.lower()} {request.path_url}\nhost: {headers['host']}"
+        if request.method == "POST":
+            headers["x-content-sha256"] = base64.b64encode(hashlib.sha256(request.body or b"").digest()).decode()
+            for name in ("content-length", "content-type", "x-content-sha256"):
+                names += f" {name}"
+                text += f"\n{name}: {headers[name]}"
+        signature = base64.b64encode(self.private_key.sign(text.encode(), PKCS1v15(), SHA256())).decode()
+        fields = f'headers="{names}",keyId="{self._key_id}",signature="{signature}"'
+        headers["authorization"] = f'Signature algorithm="rsa-sha256",{fields},version="1"'
+
+
+def _signer(account: OciAccount) -> Sign:
+    def bearer(request: Request) -> None:
         request.headers["authorization"] = f"Bearer {account.token}"
-        return request
 
     if (key := account.key) is None:
         return bearer
+    key_id = f"ST${account.token}" if account.token else f"{account.tenancy}/{account.user}/{account.fingerprint}"
     try:
-        if account.token:
-            return signers.SecurityTokenSigner(account.token, oci.signer.load_private_key(key.pem, key.pass_phrase))
-        return oci.signer.Signer(account.tenancy, account.user, account.fingerprint, None, key.pass_phrase, key.pem)
+        return RsaSigner(key_id, oci.signer.load_private_key(key.pem, key.pass_phrase))
     except oci.exceptions.InvalidPrivateKey:
         raise ConfigError(f"{key.place} gives a damaged key. Copy it again, whole.") from None
 
 
-def _principal(settings: UpstreamSettings, account: Account, now: float) -> Identity:
+def _principal(settings: UpstreamSettings, account: OciAccount, now: float) -> Identity:
     hint = _PRINCIPAL_HINTS[settings.auth]
     try:
         principal = _sdk_principal(settings)
@@ -85,7 +113,7 @@ def _principal(settings: UpstreamSettings, account: Account, now: float) -> Iden
         raise ConfigError(f"{setting_name(settings, 'compartment_id')} is missing, and the token names none. Set it.")
     expires_at = _expiry(claims, now, hint)
     renew_at = now + max((expires_at - now) / 2, RECHECK_SECONDS)
-    sign = signers.SecurityTokenSigner(token, principal.private_key)
+    sign = RsaSigner(f"ST${token}", principal.private_key)
     return Identity(sign, account, region, compartment, renew_at, expires_at)
 
 

@@ -1,6 +1,7 @@
 """Reader threads, and their way of waking the event loop."""
 
 import asyncio
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -58,24 +59,35 @@ class Readers:
 
 
 class Waker:
-    """Resolves futures from any thread. Those that come while the loop is busy share one wake-up."""
+    """Runs jobs on the loop from any thread. Those that come while the loop is busy share one wake-up.
+
+    `call_soon_threadsafe` costs a write and two reads of a socket for every job.
+    """
 
     def __init__(self) -> None:
-        self._ready: deque[asyncio.Future[None]] = deque()
+        self._jobs: deque[Job] = deque()
         self._is_due = False
+        self._lock = threading.Lock()  # so that no thread writes to a closed descriptor
+        self._pipe: tuple[int, int] | None = os.pipe()
+        asyncio.get_running_loop().add_reader(self._pipe[0], self._run_jobs, self._pipe[0])
 
-    def wake(self, waiter: asyncio.Future[None]) -> None:
-        self._ready.append(waiter)
+    def call(self, job: Job) -> None:
+        self._jobs.append(job)
         if not self._is_due:
             self._is_due = True
-            try:  # noqa: SIM105 (`suppress` is too slow for each token)
-                waiter.get_loop().call_soon_threadsafe(self._resolve)
-            except RuntimeError:  # the loop has closed
-                pass
+            with self._lock:
+                if self._pipe:
+                    os.write(self._pipe[1], b"!")
 
-    def _resolve(self) -> None:
+    def close(self) -> None:
+        with self._lock:
+            pipe, self._pipe = self._pipe, None
+        for descriptor in pipe or ():
+            asyncio.get_running_loop().remove_reader(descriptor)
+            os.close(descriptor)
+
+    def _run_jobs(self, descriptor: int) -> None:
+        os.read(descriptor, 64)
         self._is_due = False
-        while self._ready:
-            waiter = self._ready.popleft()
-            if not waiter.done():
-                waiter.set_result(None)
+        while self._jobs:
+            self._jobs.popleft()()

@@ -8,14 +8,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+NATIVE_API = "/20231130"
+
+Service = Literal["inference", "control"]
+
 
 @dataclass(slots=True)
 class Call:
-    method: Literal["GET", "POST"]
-    path: str  # after the API version, with its query: "/actions/chat"
+    """One request to OCI. Its `headers` are added to the usual ones, and replace any of the same name."""
+
+    method: Literal["GET", "POST", "DELETE"]
+    path: str  # after the base path, with its query: "/actions/chat"
     body: bytes | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
-    service: Literal["inference", "control"] = "inference"
+    service: Service = "inference"
+    base_path: str = NATIVE_API
+    content_type: str = "application/json"
 
 
 class Reply(Protocol):
@@ -25,17 +33,10 @@ class Reply(Protocol):
     headers: Mapping[str, str]  # look names up in lower case
 
     async def read(self) -> bytes:
-        """Return all the decompressed bytes that have arrived, waiting for some; b"" at a clean end."""
+        """Return the decompressed bytes that have arrived, waiting for some; b"" at a clean end."""
 
     def release(self) -> None:
         """Stop reading. The connection is kept if the body ends within a moment, and dropped otherwise."""
 
     def close(self) -> None:
         """Drop the connection at once, unless the body has already ended."""
-
-
-class Transport(Protocol):
-    async def send(self, call: Call) -> Reply:
-        """Sign and send one request, and wait for its headers. Cancelling drops the connection."""
-
-    async def aclose(self) -> None: ...

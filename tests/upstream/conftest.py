@@ -16,8 +16,10 @@ def _loopback_only(monkeypatch):
 
 @pytest.fixture
 def open_upstream(stack, transport):
-    def open_(settings, clock=time.time, **limits):
-        upstream = Upstream(UpstreamSettings(**settings), transport, Limits(**limits), 200, clock=clock)
+    def open_(settings, clock=time.time, timings=None, **limits):
+        upstream = Upstream(
+            UpstreamSettings(**settings), transport, Limits(**limits), 200, clock=clock, timings=timings
+        )
         stack.push_async_callback(upstream.aclose)
         return upstream
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings.sections import UpstreamSettings
 from oci_proxy.upstream.account import check_credentials, check_fingerprint, read_account
-from oci_proxy.upstream.route import find_routes
+from oci_proxy.upstream.origins import find_origins
 from oci_proxy.upstream.signers import sign_in
 
 PHRASE = "MARKER é # 1"
@@ -135,7 +135,7 @@ def test_only_the_separate_check_minds_a_wrong_fingerprint(write, identity):
 
 @pytest.mark.parametrize("text", ["https://h:1/", " https://H:1/20231130/"])
 def test_an_endpoint_is_cut_to_its_origin(text):
-    assert find_routes(UpstreamSettings(endpoint=text), "")["inference"].base_url == "https://h:1/20231130"
+    assert find_origins(UpstreamSettings(endpoint=text), "")["inference"].url == "https://h:1"
 
 
 @pytest.mark.parametrize(
@@ -147,16 +147,16 @@ def test_an_endpoint_is_cut_to_its_origin(text):
     ],
 )
 def test_origins_follow_the_realm(region, domain):
-    routes = find_routes(UpstreamSettings(), region)
-    assert routes["inference"].base_url == f"https://inference.generativeai.{region}.oci.{domain}/20231130"
-    assert routes["control"].base_url == f"https://generativeai.{region}.oci.{domain}/20231130"
-    assert routes["inference"].tls is routes["control"].tls
+    origins = find_origins(UpstreamSettings(), region)
+    assert origins["inference"].url == f"https://inference.generativeai.{region}.oci.{domain}"
+    assert origins["control"].url == f"https://generativeai.{region}.oci.{domain}"
+    assert origins["inference"].tls is origins["control"].tls
 
 
 def test_a_proxy_of_another_kind_is_refused_without_its_password(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "socks5://me:MARKER@127.0.0.1:1")
     with pytest.raises(ConfigError, match="HTTPS_PROXY") as caught:
-        find_routes(UpstreamSettings(), "us-chicago-1")
+        find_origins(UpstreamSettings(), "us-chicago-1")
     assert "MARKER" not in str(caught.value)
 
 

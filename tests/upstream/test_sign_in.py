@@ -9,12 +9,13 @@ import pytest
 from oci_proxy.core.errors import Fault, UpstreamError
 from oci_proxy.emulator import Failure, Identity
 from oci_proxy.emulator.identity import make_tls
-from oci_proxy.upstream.credentials import PAUSE_SECONDS
+from oci_proxy.upstream.sending import Timings
 from oci_proxy.upstream.transport import Call
 from tests.support.signin import COMPARTMENT, TENANCY, TokenService, make_token
 from tests.upstream.wire import read_all, until
 
 MODELS = Call("GET", f"/models?compartmentId={COMPARTMENT}&page=0", service="control")
+TIMINGS = Timings(sign_in_pause=1000)  # so that only the test's clock ends a pause
 
 
 class Clock:
@@ -43,7 +44,8 @@ async def tokens(oci, stack, clock, monkeypatch):
 
 @pytest.fixture
 def instance(open_upstream, oci, tokens, clock):
-    return open_upstream({"auth": "instance_principal", "endpoint": oci.url, "auth_endpoint": tokens.url}, clock)
+    settings = {"auth": "instance_principal", "endpoint": oci.url, "auth_endpoint": tokens.url}
+    return open_upstream(settings, clock, TIMINGS)
 
 
 async def status(upstream, call=None, padding=0):
@@ -102,7 +104,7 @@ async def test_a_missing_key_file_is_tried_again_later(open_upstream, oci, tmp_p
     upstream = open_upstream(oci.upstream(key_content=None, key_file=tmp_path / "key.pem"), clock)
     assert "key.pem" in await refusal(upstream)
     (tmp_path / "key.pem").write_text(oci.identity.key_content)
-    clock.ahead += PAUSE_SECONDS
+    clock.ahead += TIMINGS.sign_in_pause
     assert await status(upstream) == 200
 
 
@@ -144,8 +146,7 @@ async def test_an_instance_principal_renews_once_for_all_after_a_401(instance, o
     assert len(tokens.issued) == 2
 
 
-async def test_a_lasting_401_is_a_reply_and_does_not_hammer_the_token_service(instance, oci, tokens, monkeypatch):
-    monkeypatch.setattr("oci_proxy.upstream.credentials.PAUSE_SECONDS", 1000)
+async def test_a_lasting_401_is_a_reply_and_does_not_hammer_the_token_service(instance, oci, tokens):
     oci.failure = Failure.UNKNOWN_KEY
     assert [await status(instance) for _ in range(3)] == [401] * 3
     assert (len(oci.requests), len(tokens.issued)) == (6, 2)
@@ -168,15 +169,14 @@ async def test_an_ageing_token_serves_while_its_renewal_is_slow_or_fails(instanc
     await until(lambda: logs)
     assert logs[0]["event"] == "credentials_not_renewed"
     tokens.status = 200
-    clock.ahead += PAUSE_SECONDS
+    clock.ahead += TIMINGS.sign_in_pause
     async with asyncio.timeout(20):
         while len(tokens.issued) < 2 or not signed_with(oci, tokens.issued[1]):
             await status(instance)
     assert {request.status for request in oci.requests} == {200}
 
 
-async def test_a_token_service_that_is_down_is_not_hammered(instance, tokens, clock, monkeypatch):
-    monkeypatch.setattr("oci_proxy.upstream.credentials.PAUSE_SECONDS", 1000)
+async def test_a_token_service_that_is_down_is_not_hammered(instance, tokens, clock):
     tokens.status = 503
     for _ in range(3):
         assert "status 503" in await refusal(instance)

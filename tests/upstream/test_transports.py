@@ -7,20 +7,23 @@ import re
 import socket
 import sys
 import threading
+import tracemalloc
 import zlib
+from contextlib import suppress
 
 import pytest
 
 from oci_proxy.core.errors import Fault, UpstreamError
 from oci_proxy.emulator.identity import make_tls
-from oci_proxy.upstream.decompress import PIECE_BYTES
-from oci_proxy.upstream.sending import LINGER_SECONDS
+from oci_proxy.upstream.replies import read_whole
+from oci_proxy.upstream.sending import Timings
 from oci_proxy.upstream.threads import Readers
 from oci_proxy.upstream.transport import Call
 from tests.upstream.wire import CHUNKED, END, RawServer, chunk, read_all, soon, until, whole
 
 CHAT = Call("POST", "/actions/chat", b"{}")
 BEARER = {"auth": "genai_key", "genai_key": "sk-test", "compartment_id": "ocid1.compartment.oc1..a"}
+MAX_PIECE_BYTES = 256 * 1024
 GZIPPED = CHUNKED[:-2] + b"Content-Encoding: gzip\r\n\r\n"
 plain_only = pytest.mark.parametrize("scheme", ["http"])
 tls_only = pytest.mark.parametrize("scheme", ["https"])
@@ -147,9 +150,8 @@ async def test_ending_in_mid_body_closes_a_silent_connection(upstream, server, s
     await soon(request.closed.wait())
 
 
-async def test_a_released_reply_that_ends_soon_keeps_its_connection(upstream, server, monkeypatch):
-    for module in ("thread_transport", "asyncio_transport"):
-        monkeypatch.setattr(f"oci_proxy.upstream.{module}.LINGER_SECONDS", 100 * LINGER_SECONDS)
+async def test_a_released_reply_that_ends_soon_keeps_its_connection(connect, server):
+    upstream = connect(server.url, timings=Timings(linger=50))
     reply, request = await exchange(upstream, server, CHUNKED + chunk(b"unread"))
     reply.release()
     request.write(chunk(b"usage") + END)
@@ -270,7 +272,8 @@ async def test_an_interim_status_and_a_body_that_runs_to_the_close(upstream, ser
 
 
 @pytest.mark.parametrize("when", ["while idle", "as the request arrives"])
-async def test_a_stale_connection_does_not_fail_a_request(upstream, server, when):
+async def test_a_stale_connection_does_not_fail_a_request(connect, server, when):
+    upstream = connect(server.url, timings=Timings(round_trip=50))
     reply, request = await exchange(upstream, server, whole())
     await read_all(reply)
     if when == "while idle":
@@ -280,6 +283,85 @@ async def test_a_stale_connection_does_not_fail_a_request(upstream, server, when
         (await server.request()).writer.transport.abort()
     (await server.request()).write(whole(b"again"))
     assert await read_all(await soon(sending)) == b"again"
+
+
+async def test_a_request_that_oci_held_before_a_reset_is_not_sent_again(connect, server):
+    upstream = connect(server.url, timings=Timings(round_trip=0.05))
+    await read_all((await exchange(upstream, server, whole()))[0])
+    sending, request = await begin(upstream, server)
+    await asyncio.sleep(0.06)
+    request.writer.transport.abort()
+    assert (await failure(sending)).code == "upstream_disconnected"
+    assert len(server.writers) == 1
+
+
+@plain_only
+async def test_a_request_that_timed_out_is_not_sent_again(connect, server):
+    upstream = connect(server.url, timings=Timings(round_trip=50), silence_timeout=0.5)
+    await read_all((await exchange(upstream, server, whole()))[0])
+    await failure(upstream.send(CHAT), 504)
+    assert len(server.writers) == 1
+
+
+@plain_only
+async def test_a_request_whose_reply_had_begun_is_not_sent_again(connect, server):
+    upstream = connect(server.url, timings=Timings(round_trip=50))
+    await read_all((await exchange(upstream, server, whole()))[0])
+    sending, request = await begin(upstream, server, b"HTTP/1.1 200 OK\r\nA: b")
+    request.writer.close()
+    await failure(sending)
+    assert len(server.writers) == 1
+
+
+@plain_only
+async def test_a_request_is_sent_again_only_once_and_on_a_new_connection(connect, server):
+    upstream = connect(server.url, timings=Timings(round_trip=50))
+    for reply, request in [await exchange(upstream, server, CHUNKED) for _ in range(3)]:
+        request.write(END)
+        await read_all(reply)
+    sending = asyncio.create_task(upstream.send(CHAT))
+    for _ in range(2):
+        (await server.request()).writer.transport.abort()
+    await failure(sending)
+    assert len(server.writers) == 4
+
+
+@plain_only
+async def test_an_unused_connection_is_closed(connect, server):
+    reply, request = await exchange(connect(server.url, timings=Timings(idle=0.05)), server, whole())
+    await read_all(reply)
+    await soon(request.closed.wait())
+
+
+@plain_only
+async def test_early_hints_are_not_taken_for_the_reply(upstream, server):
+    reply, _ = await exchange(upstream, server, b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + whole())
+    assert (reply.status, await read_all(reply)) == (200, b"ok")
+
+
+@plain_only
+async def test_a_call_names_its_base_path_method_and_content_type(upstream, server):
+    audio, headers = bytes(range(256)), {"OpenAI-Project": "p", "Accept": "audio/wav"}
+    call = Call("POST", "/audio/speech", b"--b--", headers, base_path="/openai/v1", content_type="multipart/mixed")
+    reply, request = await exchange(upstream, server, whole(audio), call)
+    assert (request.line, await read_all(reply)) == ("POST /openai/v1/audio/speech HTTP/1.1", audio)
+    sent = [request.headers[name] for name in ("content-type", "accept", "openai-project")]
+    assert sent == ["multipart/mixed", "audio/wav", "p"]
+    _, request = await exchange(upstream, server, whole(), Call("DELETE", "/responses/1", base_path="/v1"))
+    assert request.line == "DELETE /v1/responses/1 HTTP/1.1"
+
+
+@tls_only
+@pytest.mark.parametrize("transport", ["asyncio"])
+async def test_a_tls_connection_gives_back_asyncios_large_buffer(upstream, server):
+    """This fails if asyncio renames the private attributes that hold the buffer."""
+    tracemalloc.start()
+    try:
+        replies = [(await exchange(upstream, server, CHUNKED))[0] for _ in range(3)]
+        traces = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/sslproto.py")]).traces
+    finally:
+        tracemalloc.stop()
+    assert sum(trace.size >= 256 * 1024 for trace in traces) == len(replies)  # the test server's ends
 
 
 async def test_a_refused_connection(connect):
@@ -314,18 +396,26 @@ async def test_gzip_is_decoded_as_it_arrives_and_in_bounded_pieces(upstream, ser
     packer = zlib.compressobj(wbits=31)
     request.write(chunk(packer.compress(b"first") + packer.flush(zlib.Z_SYNC_FLUSH)))
     assert await soon(reply.read()) == b"first"
-    request.write(chunk(packer.flush() + gzip.compress(bytes(20 * PIECE_BYTES)) + gzip.compress(b"last")) + END)
+    request.write(chunk(packer.flush() + gzip.compress(bytes(20 * MAX_PIECE_BYTES)) + gzip.compress(b"last")) + END)
     sizes = []
     while piece := await soon(reply.read()):
         sizes.append(len(piece))
-    assert (max(sizes), sum(sizes)) == (PIECE_BYTES, 20 * PIECE_BYTES + 4)
+    assert max(sizes) <= MAX_PIECE_BYTES
+    assert sum(sizes) == 20 * MAX_PIECE_BYTES + 4
 
 
 @plain_only
-@pytest.mark.parametrize("data", [gzip.compress(b"text")[:-4], b"not gzip at all"], ids=["cut", "damaged"])
+@pytest.mark.parametrize("data", [gzip.compress(b"text")[:-8] + bytes(8), b"not gzip at all"], ids=["sum", "damaged"])
 async def test_bad_gzip_is_an_error(upstream, server, data):
-    reply, _ = await exchange(upstream, server, GZIPPED + chunk(data) + END)
+    reply, request = await exchange(upstream, server, GZIPPED)
+    request.write(chunk(data) + END)
     await failure(read_all(reply), fault=Fault.SERVER)
+
+
+@plain_only
+async def test_a_document_whose_gzip_is_cut_short_is_an_error(upstream, server):
+    reply, _ = await exchange(upstream, server, GZIPPED + chunk(gzip.compress(b'{"text": "low tide"}')[:-14]) + END)
+    await failure(read_whole(reply, dict, 1000), fault=Fault.SERVER)
 
 
 @plain_only
@@ -362,6 +452,26 @@ async def test_https_proxy_tunnels_with_its_login(connect, server, authority, mo
     assert head.startswith(b"post /20231130/actions/chat ") and b"proxy-authorization" not in head
     tunnel.write(whole())
     assert await read_all(await soon(sending)) == b"ok"
+
+
+@plain_only
+@pytest.mark.parametrize("stage", ["tunnel", "handshake", "headers", "body"])
+async def test_leaving_closes_a_call_through_a_proxy_at_every_stage(connect, server, authority, monkeypatch, stage):
+    monkeypatch.setenv("HTTPS_PROXY", server.url)
+    sending, tunnel = await begin(connect("https://oci.test", connect_timeout=100), server)
+    if stage != "tunnel":
+        tunnel.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+    if stage == "handshake":
+        await soon(tunnel.reader.read(1))
+    elif stage != "tunnel":
+        await tunnel.writer.start_tls(authority[0])
+        await soon(tunnel.reader.readuntil(b"\r\n\r\n{}"))
+    if stage == "body":
+        tunnel.write(CHUNKED)
+        (await soon(sending)).close()
+    sending.cancel()
+    with suppress(ConnectionResetError):
+        await soon(tunnel.reader.read())  # returns only when the connection has closed
 
 
 @plain_only

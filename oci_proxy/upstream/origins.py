@@ -4,38 +4,39 @@ import base64
 import functools
 import os
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings.addresses import is_loopback
 from oci_proxy.settings.sections import UpstreamSettings
+from oci_proxy.upstream.transport import Service
 
-API_VERSION = "/20231130"
-_SERVICES = {"inference": "inference.generativeai", "control": "generativeai"}
+_HOST_PREFIXES: dict[Service, str] = {"inference": "inference.generativeai", "control": "generativeai"}
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Proxy:
-    host: str
-    port: int
-    headers: dict[str, str]
+@dataclass(frozen=True, slots=True)
+class ForwardProxy:
+    """An HTTP proxy. Its login is in `headers` and not in `url`, so that the URL can be logged."""
+
+    url: str
+    headers: dict[str, str] = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Route:
-    base_url: str  # ends with the API version
+class Origin:
+    """The scheme, host and port of one OCI service, and how to reach it."""
+
+    url: str
     authority: str  # the Host header
-    host: str
-    port: int
     tls: ssl.SSLContext | None
-    proxy: Proxy | None
+    proxy: ForwardProxy | None
 
     def __str__(self) -> str:
-        return self.authority + (f" through the proxy {self.proxy.host}:{self.proxy.port}" if self.proxy else "")
+        return self.authority + (f" through the proxy {self.proxy.url}" if self.proxy else "")
 
 
-Routes = dict[str, Route]  # by service
+Origins = dict[Service, Origin]
 
 
 def setting_name(settings: UpstreamSettings, key: str) -> str:
@@ -47,16 +48,16 @@ def check_ca_file(settings: UpstreamSettings) -> None:
         _tls_context(*_ca_source(settings))
 
 
-def find_routes(settings: UpstreamSettings, region: str) -> Routes:
-    """Blocks. Without a region there may be no route for control calls."""
+def find_origins(settings: UpstreamSettings, region: str) -> Origins:
+    """Blocks. Without a region there may be no origin for control calls."""
     inference, control = settings.endpoint or "", settings.control_endpoint or ""
     if not control and _is_this_machine(inference):
         control = inference
-    origins = {"inference": inference, "control": control}
+    urls: dict[Service, str] = {"inference": inference, "control": control}
     return {
-        service: _route(settings, origin or _regional_origin(service, region))
-        for service, origin in origins.items()
-        if origin or region
+        service: _origin(settings, url or _regional_url(service, region))
+        for service, url in urls.items()
+        if url or region
     }
 
 
@@ -65,30 +66,24 @@ def _is_this_machine(origin: str) -> bool:
     return is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost")
 
 
-def _regional_origin(service: str, region: str) -> str:
+def _regional_url(service: Service, region: str) -> str:
     from oci.regions import endpoint_for
 
-    name = _SERVICES[service]
+    name = _HOST_PREFIXES[service]
     dual_stack = "ds." if os.environ.get("OCI_DUAL_STACK_ENDPOINT_ENABLED", "").lower() == "true" else ""
     template = f"https://{name}.{{region}}.{dual_stack}oci.{{secondLevelDomain}}"
     return str(endpoint_for(name, region, service_endpoint_template=template, endpoint_service_name=name))
 
 
-def _route(settings: UpstreamSettings, origin: str) -> Route:
-    url = urlsplit(origin)
-    is_secure = url.scheme == "https"
-    return Route(
-        base_url=origin + API_VERSION,
-        authority=url.netloc,
-        host=url.hostname or "",
-        port=url.port or (443 if is_secure else 80),
-        tls=_tls_context(*_ca_source(settings)) if is_secure else None,
-        # A forward proxy has a loopback of its own, where the local emulator is not.
-        proxy=_find_proxy(origin) if is_secure or not _is_this_machine(origin) else None,
-    )
+def _origin(settings: UpstreamSettings, url: str) -> Origin:
+    is_secure = urlsplit(url).scheme == "https"
+    tls = _tls_context(*_ca_source(settings)) if is_secure else None
+    # The local emulator cannot be reached through a forward proxy, whose loopback is another machine's.
+    proxy = _find_proxy(url) if is_secure or not _is_this_machine(url) else None
+    return Origin(url, urlsplit(url).netloc, tls, proxy)
 
 
-def _find_proxy(origin: str) -> Proxy | None:
+def _find_proxy(origin: str) -> ForwardProxy | None:
     from oci._vendor.requests.utils import get_environ_proxies, select_proxy
 
     text = (select_proxy(origin, get_environ_proxies(origin)) or "").strip()
@@ -96,16 +91,15 @@ def _find_proxy(origin: str) -> Proxy | None:
         return None
     try:
         url = urlsplit(text if "://" in text else f"http://{text}")
-        if url.scheme != "http" or not url.hostname:
+        if url.scheme != "http" or not url.hostname or url.port == 0:  # reading a bad port raises too
             raise ValueError
-        port = url.port or 80
     except ValueError:
         # The value is not quoted back: it may hold a password.
         variable = f"{urlsplit(origin).scheme.upper()}_PROXY"
         raise ConfigError(f"{variable} (or ALL_PROXY) must look like `http://host:port`. Correct it.") from None
     login = f"{unquote(url.username or '')}:{unquote(url.password or '')}".encode()
     headers = {"proxy-authorization": f"Basic {base64.b64encode(login).decode()}"} if url.username else {}
-    return Proxy(url.hostname, port, headers)
+    return ForwardProxy(f"http://{url.netloc.rpartition('@')[2]}", headers)
 
 
 def _ca_source(settings: UpstreamSettings) -> tuple[str, str]:
