@@ -1,7 +1,6 @@
 """`oci-proxy emulate`: a local OCI Generative AI."""
 
 import asyncio
-import configparser
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from oci_proxy.core.errors import ConfigError
 from oci_proxy.emulator import Emulator, Failure, Identity, Switches
 from oci_proxy.emulator.identity import fingerprint_of
 from oci_proxy.settings.files import read_text
+from oci_proxy.upstream.config_file import Value, read_profiles
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 SECONDS = click.FloatRange(0, 3600)
@@ -75,9 +75,7 @@ def command(
 def explained(what: str) -> Iterator[None]:
     try:
         yield
-    except configparser.Error:  # its message quotes the line, which may be a secret
-        raise click.ClickException(f"{what}: it is not made of [PROFILE] and key=value lines.") from None
-    except (OSError, TypeError, ValueError) as error:
+    except (ConfigError, OSError, TypeError, ValueError) as error:
         raise click.ClickException(f"{what}: {error}") from None
 
 
@@ -91,14 +89,17 @@ def read_private_key(path: Path, pass_phrase: str = "") -> RSAPrivateKey:
 
 def trust_profiles(oci: Emulator, path: Path) -> None:
     """A profile that cannot be used is skipped with a warning, since real files often hold stale ones."""
-    profiles = configparser.ConfigParser(interpolation=None)
-    profiles.read_string(read_text(path))
     trusted = False
-    for name, profile in profiles.items():
-        if "key_file" not in profile:
+    for name, values in read_profiles(path).items():
+        if "key_file" not in values:
             continue
+        profile = {key: value.text for key, value in values.items()}
+        key_file, phrase = Path(profile["key_file"]).expanduser(), values.get("pass_phrase", Value("", ""))
         try:
-            key = read_private_key(Path(profile["key_file"]).expanduser(), profile.get("pass_phrase", "")).public_key()
+            try:
+                key = read_private_key(key_file, phrase.text).public_key()
+            except (TypeError, ValueError):  # the quotes or the `#` may be part of the pass phrase
+                key = read_private_key(key_file, phrase.literal).public_key()
             oci.trust(f"{profile.get('tenancy')}/{profile.get('user')}/{fingerprint_of(key)}", key)
             if token_file := profile.get("security_token_file"):
                 oci.trust(f"ST${read_text(Path(token_file)).strip()}", key)
