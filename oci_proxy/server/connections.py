@@ -148,7 +148,7 @@ class WatchedRunner(web.AppRunner):
         self._watched = WatchedServer(cast(web.Server, super().server), self.app[GATEWAY])
 
     async def shutdown(self) -> None:
-        watched, self._watched = cast(WatchedServer, self._watched), None
+        watched = cast(WatchedServer, self._watched)
         watched.pre_shutdown()
         await super().shutdown()
         await watched.shutdown(SHUTDOWN_WAIT)
