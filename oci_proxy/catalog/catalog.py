@@ -10,7 +10,6 @@ from oci_proxy.apis.options import read_extension, read_options
 from oci_proxy.catalog.profiles import Families, family_id_of
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest, ConfigError, ProxyError
-from oci_proxy.formats.base import serving_mode
 from oci_proxy.settings import ModelDefinition, Profile, Settings
 from oci_proxy.settings.models import Kind
 
@@ -46,7 +45,9 @@ class ServedModel:
 
     @property
     def serving_mode(self) -> Json:
-        return serving_mode(self.model_id, self.definition.endpoint_id)
+        if endpoint_id := self.definition.endpoint_id:
+            return {"servingType": "DEDICATED", "endpointId": endpoint_id}
+        return {"servingType": "ON_DEMAND", "modelId": self.model_id}
 
     def with_defaults(self, body: Json) -> Json:
         return self.definition.defaults | {name: value for name, value in body.items() if value is not None}

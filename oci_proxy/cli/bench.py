@@ -223,9 +223,11 @@ async def _measure(runner: Runner, plan: Plan, models: list[str], runs: list[Run
 
         for model in models:
             if plan.warmup:
-                await runner.warm_up(model, tracker(f"{model} (warm-up)", plan.warmup, []))
+                # Its prompts come after the measured ones, so that it fills no cache for them.
+                numbers = range(plan.requests, plan.requests + plan.warmup)
+                await runner.send_all(model, numbers, tracker(f"{model} (warm-up)", plan.warmup, []))
             runs.append(Run(model))
-            await runner.measure(model, tracker(model, plan.requests, runs[-1].records))
+            await runner.send_all(model, range(plan.requests), tracker(model, plan.requests, runs[-1].records))
 
 
 def _save(options: Options, results: dict[str, Any], runs: list[Run]) -> None:

@@ -9,7 +9,7 @@ import yaml
 
 from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.cli.diagnose import diagnose
-from oci_proxy.cli.options import config_option, listen_options
+from oci_proxy.cli.options import config_option, host_option, port_option
 from oci_proxy.cli.warnings import find_warnings
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.process.listeners import tls_context
@@ -22,7 +22,8 @@ MASK = "**********"
 
 @click.command("check")
 @config_option
-@listen_options
+@host_option
+@port_option
 @click.option("--live", is_flag=True, help="Try each upstream, up to one tiny paid request, and print any fix.")
 @click.option("--model", metavar="NAME", help="The model for that request. Default: the upstream's first.")
 def command(config: Path | None, host: str | None, port: int | None, live: bool, model: str | None) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from oci_proxy.cli import serve
-from oci_proxy.cli.options import config_option, listen_options
+from oci_proxy.cli.options import config_option, host_option, port_option
 from oci_proxy.process.lifecycle import Lifecycle, run_to_exit
 from oci_proxy.settings import Settings, UpstreamSettings, find_config, load_settings
 from oci_proxy.settings.sections import History
@@ -26,7 +26,8 @@ FIRST_TOKEN_DELAY, TOKEN_INTERVAL = 0.15, 0.015
 
 @click.command("demo")
 @config_option
-@listen_options
+@host_option
+@port_option
 @click.option("--unless-configured", is_flag=True, help="Run `serve` instead if there is a config or an OCI config.")
 @click.pass_context
 def command(

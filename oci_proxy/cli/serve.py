@@ -5,14 +5,15 @@ from pathlib import Path
 
 import click
 
-from oci_proxy.cli.options import config_option, listen_options
+from oci_proxy.cli.options import config_option, host_option, port_option
 from oci_proxy.process.lifecycle import Lifecycle, run_to_exit
 from oci_proxy.settings import load_settings
 
 
 @click.command("serve")
 @config_option
-@listen_options
+@host_option
+@port_option
 def command(config: Path | None, host: str | None, port: int | None) -> None:
     """Serve the API in front of OCI.
 

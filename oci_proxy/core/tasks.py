@@ -19,14 +19,6 @@ class EmbeddingRequest:
 
 
 @dataclass(slots=True)
-class EmbeddingResult:
-    """One embedding per input, and the tokens that the inputs used."""
-
-    vectors: list[list[float]]
-    tokens: int
-
-
-@dataclass(slots=True)
 class RerankRequest:
     """A request to order documents by their relevance to a query."""
 

@@ -40,9 +40,3 @@ SHARED_OPTIONS = {
     "presence_penalty": "presencePenalty",
     "seed": "seed",
 }
-
-
-def serving_mode(model_id: str, endpoint_id: str | None) -> Json:
-    if endpoint_id:
-        return {"servingType": "DEDICATED", "endpointId": endpoint_id}
-    return {"servingType": "ON_DEMAND", "modelId": model_id}

@@ -52,6 +52,7 @@ class Collector:
 
     @property
     def finished(self) -> bool:
+        """The answer is complete, and only its usage may still come."""
         return len(self._reasons) == self.choices
 
     @property

@@ -9,7 +9,7 @@ import orjson
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import Fault, UpstreamError, bad_reply, reply_too_large
-from oci_proxy.core.events import Event, Reasoning, Usage
+from oci_proxy.core.events import Event, Reasoning
 from oci_proxy.core.sse import DataLines
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.base import ChatFormat
@@ -37,26 +37,13 @@ class ReplyDecoder:
         self.done = False
         self._format, self._max_bytes = chat_format, max_bytes
         self._whole_piece_size = min(piece_size or MAX_PIECE_LENGTH, MAX_PIECE_LENGTH)
-        self._out = Collector(choices, new_id)
+        self.collector = Collector(choices, new_id)
         self._lines = DataLines(max_bytes)
         self._whole: bytearray | None = None
         self._streaming = False
         self._saw_json = False
         self._needs_finish = True  # Plain text, wrapped and OpenAI-shaped streams may have no finish event.
         self._failure: UpstreamError | None = None
-
-    @property
-    def finished(self) -> bool:
-        """The answer is complete, and only its usage may still come."""
-        return self._out.finished
-
-    @property
-    def usage(self) -> Usage | None:
-        return self._out.usage
-
-    @property
-    def characters(self) -> int:
-        return self._out.characters
 
     def feed(self, data: bytes) -> list[Event]:
         try:
@@ -84,15 +71,15 @@ class ReplyDecoder:
         elif not cut_short:
             self._read_lines(self._lines.end())
             # One finish may stand for several choices, but only in a stream that went on to its proper end.
-            complete = self.finished or (self._out.has_finish and (self.done or self.usage))
+            complete = self.collector.finished or (self.collector.has_finish and (self.done or self.collector.usage))
             if self._needs_finish and not complete:
                 problem = "OCI's stream ended before the answer was finished."
                 raise UpstreamError(502, problem, Fault.NETWORK, code="upstream_incomplete")
-        self._out.close(cut_short=cut_short)
+        self.collector.close(cut_short=cut_short)
         return self._take()
 
     def _take(self) -> list[Event]:
-        events, self._out.events = self._out.events, []
+        events, self.collector.events = self.collector.events, []
         return events
 
     def _follow_format(self, reply: Json) -> None:
@@ -100,15 +87,15 @@ class ReplyDecoder:
         self._format = next((one for one in CHAT_FORMATS.values() if one.name == reply.get("apiFormat")), self._format)
 
     def _read_whole(self, body: bytearray) -> None:
-        self._out.piece_size = self._whole_piece_size
+        self.collector.piece_size = self._whole_piece_size
         try:
             reply = jsonio.loads(body)
             raise_if_error(reply)
             response = reply["chatResponse"]
             self._follow_format(response)
-            self._format.read_whole(response, self._out)
+            self._format.read_whole(response, self.collector)
             if usage := response.get("usage"):
-                self._out.read_usage(usage)
+                self.collector.read_usage(usage)
         except SHAPE_ERRORS:
             raise bad_reply("is not a chat reply") from None
 
@@ -139,10 +126,10 @@ class ReplyDecoder:
             raise bad_reply("holds an event that is not valid JSON")
         elif line and not self._saw_json:
             self._needs_finish = False
-            self._out.text(line.decode(errors="replace"))
+            self.collector.text(line.decode(errors="replace"))
 
     def _read_event(self, event: Json) -> None:
-        out = self._out
+        out = self.collector
         if "error" in event or type(event.get("message")) is str:
             raise_if_error(event)
         if "chatResponse" in event:
@@ -162,15 +149,15 @@ class ReplyDecoder:
         if "choices" in response:
             self._read_choices(response["choices"])
         elif "text" in response and "chatHistory" not in response and "toolCalls" not in response:
-            self._out.text(response["text"])
+            self.collector.text(response["text"])
             if reason := response.get("finishReason"):
-                self._out.finish(reason, response.get("errorMessage"))
+                self.collector.finish(reason, response.get("errorMessage"))
         else:
-            self._format.read_event(response, self._out)
+            self._format.read_event(response, self.collector)
 
     def _read_choices(self, choices: Any) -> None:
         """Chunks in OpenAI's shape."""
-        out = self._out
+        out = self.collector
         for choice in choices or ():
             if "message" in choice:
                 self._format.read_event(choice, out)

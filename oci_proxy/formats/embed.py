@@ -5,7 +5,7 @@ from dataclasses import replace
 from oci_proxy.core import estimate
 from oci_proxy.core.conversation import Json, Media
 from oci_proxy.core.errors import bad_reply
-from oci_proxy.core.tasks import EmbeddingRequest, EmbeddingResult
+from oci_proxy.core.tasks import EmbeddingRequest
 
 PATH = "/actions/embedText"
 MAX_INPUTS_PER_CALL = 96
@@ -39,11 +39,12 @@ def encode(batch: EmbeddingRequest) -> Json:
     return request
 
 
-def decode(reply: Json, batch: EmbeddingRequest) -> EmbeddingResult:
+def decode(reply: Json, batch: EmbeddingRequest) -> tuple[list[list[float]], int]:
+    """One vector per input, and the tokens that the inputs used."""
     vectors = reply.get("embeddings") or reply["embeddingsByType"]["float"]
     if len(vectors) != len(batch.inputs):
         raise bad_reply(f"holds {len(vectors)} vectors for {len(batch.inputs)} inputs")
     if not all(type(vector) is list and vector and set(map(type, vector)) <= {float, int} for vector in vectors):
         raise bad_reply("holds a vector that is not a list of numbers")
     usage = reply.get("usage") or {}
-    return EmbeddingResult(vectors, int(usage.get("promptTokens") or usage.get("totalTokens") or 0))
+    return vectors, int(usage.get("promptTokens") or usage.get("totalTokens") or 0)

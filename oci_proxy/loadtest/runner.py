@@ -68,14 +68,7 @@ class Runner:
         self._plan = plan
         self._prompt_for = prompt_for
 
-    async def warm_up(self, model: str, on_record: Callable[[Measurement], None]) -> None:
-        # Its prompts come after the measured ones, so that it fills no cache for them.
-        await self._send_all(model, range(self._plan.requests, self._plan.requests + self._plan.warmup), on_record)
-
-    async def measure(self, model: str, on_record: Callable[[Measurement], None]) -> None:
-        await self._send_all(model, range(self._plan.requests), on_record)
-
-    async def _send_all(self, model: str, numbers: range, on_record: Callable[[Measurement], None]) -> None:
+    async def send_all(self, model: str, numbers: range, on_record: Callable[[Measurement], None]) -> None:
         plan, origin, waiting = self._plan, time.perf_counter(), iter(numbers)
 
         async def send(number: int) -> None:

@@ -33,7 +33,7 @@ def decoded(chat_format, chunks, choices=1):
         if not decoder.done:
             events += decoder.feed(chunk)
     try:
-        return events + decoder.end() + ([decoder.usage] if decoder.usage else []), None
+        return events + decoder.end() + ([decoder.collector.usage] if decoder.collector.usage else []), None
     except UpstreamError as error:
         return events, error.message
 

@@ -158,7 +158,8 @@ class _Job:
             raise
         finally:
             if billed:
-                self._record.add_usage(decoder.usage or _estimated(fitted.conversation, decoder.characters))
+                collector = decoder.collector
+                self._record.add_usage(collector.usage or _estimated(fitted.conversation, collector.characters))
         self._note_delivery(attempt, fitted)
         return events
 
@@ -183,7 +184,7 @@ class _Job:
                     self._note_delivery(attempt, fitted)
                 await self._emit(events)
             if usage_due is None and (
-                decoder.finished or (fitted.stops and len(fitted.stops.matched) == self._choices)
+                decoder.collector.finished or (fitted.stops and len(fitted.stops.matched) == self._choices)
             ):
                 usage_due = asyncio.get_running_loop().time() + limits.usage_wait
         return kept + fitted.filter(decoder.end(cut_short=cut_short))

@@ -55,10 +55,10 @@ class Embed(Operation):
         self, dispatcher: Dispatcher, models: list[ServedModel], batch: EmbeddingRequest
     ) -> list[orjson.Fragment]:
         def read_vectors(reply: Json) -> list[orjson.Fragment]:
-            result = embed.decode(reply, batch)
-            dispatcher.record.add_usage(Usage(result.tokens))
+            floats, tokens = embed.decode(reply, batch)
+            dispatcher.record.add_usage(Usage(tokens))
             # Each batch is encoded as it arrives, since 2,048 vectors take 100 MB as floats and would stall the loop.
-            vectors = map(embeddings.as_base64, result.vectors) if self._as_base64 else result.vectors
+            vectors = map(embeddings.as_base64, floats) if self._as_base64 else floats
             return [orjson.Fragment(orjson.dumps(vector)) for vector in vectors]
 
         return await dispatcher.call(
