@@ -11,7 +11,6 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.console import Console
@@ -30,8 +29,6 @@ TIMEOUT = 5
 PERIODS = ["today", "yesterday", "month", "last-month", "all"]
 UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 EPOCH = datetime.fromtimestamp(0, UTC)
-
-Row = dict[str, Any]
 
 
 @click.command("usage")
@@ -56,7 +53,7 @@ def command(
     """Show requests, tokens and cost by key and model."""
     start, end = choose_period(period, since, until)
     found = _read(load_settings(config).state, start.timestamp(), end.timestamp(), by_hour)
-    rows: list[Row] = [dict(row) for row in found if _chosen(row["key"], keys) and _chosen(row["model"], models)]
+    rows = [row for row in found if _chosen(row["key"], keys) and _chosen(row["model"], models)]
     for row in rows if by_hour else ():
         row["hour"] = time.strftime("%Y-%m-%dT%H:00:00Z", time.gmtime(row["hour"]))
     labels = ["hour", "key", "model"] if by_hour else ["key", "model"]
@@ -132,7 +129,7 @@ def _chosen(name: str, patterns: tuple[str, ...]) -> bool:
     return not patterns or name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _as_csv(rows: list[Row], labels: list[str]) -> str:
+def _as_csv(rows: list[ledger.UsageRow], labels: list[str]) -> str:
     def label(text: str) -> str:
         """A spreadsheet would run a cell that starts like a formula."""
         return f"'{text}" if re.match(r"[\t\r\n]|\s*[=+\-@]", text) else text
@@ -145,7 +142,7 @@ def _as_csv(rows: list[Row], labels: list[str]) -> str:
     return out.getvalue()
 
 
-def _print_table(rows: list[Row], labels: list[str], period: str) -> None:
+def _print_table(rows: list[ledger.UsageRow], labels: list[str], period: str) -> None:
     if not rows:
         click.echo(f"No usage {period}.")
         return

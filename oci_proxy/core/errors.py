@@ -1,5 +1,6 @@
 """The errors that a client or an operator is told about."""
 
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
@@ -8,26 +9,20 @@ class ConfigError(Exception):
     """A file or a setting is wrong. The message gives the place and the fix."""
 
 
+@dataclass(eq=False, repr=False)
 class ProxyError(Exception):
     """A request failed. Each client API renders the error in its own shape."""
 
-    def __init__(
-        self,
-        status: int,
-        message: str,
-        *,
-        code: str | None = None,
-        param: str | None = None,
-        headers: dict[str, str] | None = None,
-        details: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.message = message
-        self.code = code
-        self.param = param
-        self.headers = headers or {}
-        self.details = details
+    status: int
+    message: str
+    _: KW_ONLY
+    code: str | None = None
+    param: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    details: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__init__(self.message)
 
     def copy(self) -> Self:
         """The same error, with no traceback."""

@@ -14,10 +14,6 @@ class Keyring:
     def __init__(self, keys: Sequence[ApiKey]) -> None:
         self._keys = {key.digest[:8]: (key.digest, key) for key in keys}
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._keys
-
     def authenticate(self, secrets: Sequence[str]) -> ApiKey:
         """The key for the first of the offered secrets that is known. Raises a 401 if none can be used."""
         if not secrets:

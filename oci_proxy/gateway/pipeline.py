@@ -65,7 +65,7 @@ async def _admit(state: State, caller: Caller, operation: Operation, record: Req
 def _account(state: State, caller: Caller, record: RequestRecord, ticket: Ticket | None) -> None:
     usage, model = record.usage or Usage(), record.model_name or ""
     failed = record.status >= 400 and record.status != CLIENT_LEFT
-    state.settle(Entry(caller.key_name, model, usage, failed=failed, estimated=usage.estimated), ticket)
+    state.settle(Entry(caller.key_name, model, usage, failed=failed), ticket)
     if state.history.wanted and record.answer and record.answer.choices:
         line = {
             "id": record.id,

@@ -16,7 +16,7 @@ def authenticate(request: web.Request, config: ConfigSnapshot, access: Access) -
     """The caller's key, or None where none is needed. Raises if the caller may not go on."""
     if access == "open":
         return None
-    if config.keyring.is_empty:
+    if not config.settings.api_keys:
         if access == "admin" or not config.settings.allow_unauthenticated:
             _require_local(request, config.settings)
         return None

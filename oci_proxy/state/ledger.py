@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import NotRequired, TypedDict, cast
+from typing import Any
 
 import orjson
 
@@ -30,6 +30,7 @@ COLUMNS = (
 )
 
 Counts = Sequence[float]  # in the order of COLUMNS
+UsageRow = dict[str, Any]  # `key`, `model`, the COLUMNS and, in an hourly report, `hour`: its start in Unix time
 
 
 @dataclass(slots=True)
@@ -40,23 +41,6 @@ class Entry:
     model: str
     usage: Usage
     failed: bool = False
-    estimated: bool = False
-
-
-class UsageRow(TypedDict):
-    """The totals of one key and model in a report."""
-
-    hour: NotRequired[int]  # its start, in Unix time
-    key: str
-    model: str
-    requests: int
-    errors: int
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int
-    reasoning_tokens: int
-    estimated_requests: int
-    cost: float
 
 
 class PriceTable:
@@ -78,8 +62,8 @@ class PriceTable:
         if price := self.price(entry.model):
             cheap = 0 if price.cached is None else min(cached, sent)
             cost = ((sent - cheap) * price.input + cheap * (price.cached or 0) + made * price.output) / 1e6
-        estimated = entry.estimated or usage.estimated
-        return 1, int(entry.failed), sent, made, cached, reasoning, int(estimated), cost if math.isfinite(cost) else 0
+        cost = cost if math.isfinite(cost) else 0
+        return 1, int(entry.failed), sent, made, cached, reasoning, int(usage.estimated), cost
 
     def names(self, model: str) -> tuple[str, str]:
         """The names that a model's price can be given under."""
@@ -122,5 +106,5 @@ def report(tx: Transaction, start: float, end: float, by_hour: bool) -> list[Usa
     rows = []
     for (hour_start, key, model), counts in sorted(totals.items()):
         row = {"key": key, "model": model, **dict(zip(COLUMNS, counts, strict=True)), "cost": round(counts[-1], 9)}
-        rows.append(cast(UsageRow, {"hour": hour_start, **row} if by_hour else row))
+        rows.append({"hour": hour_start, **row} if by_hour else row)
     return rows

@@ -37,8 +37,8 @@ def key(name="ci", **limits):
     return ApiKey(name=name, key="sk-test", **limits)
 
 
-def entry(sent=0, made=0, name="ci", model="m", **flags):
-    return Entry(name, model, Usage(sent, made), **flags)
+def entry(sent=0, made=0, name="ci", model="m", estimated=False, **flags):
+    return Entry(name, model, Usage(sent, made, estimated=estimated), **flags)
 
 
 async def spend(state, api_key, sent=0, made=0, estimate=0):

@@ -98,7 +98,7 @@ def _by_name(rows: list[tuple[str, UsageRow]], times: range) -> list[Json]:
 
 
 def _sum(rows: list[UsageRow]) -> Json:
-    return {column: sum(row[column] for row in rows) for column in COLUMNS}  # type: ignore[literal-required]
+    return {column: sum(row[column] for row in rows) for column in COLUMNS}
 
 
 def _private(body: Json) -> web.Response:
