@@ -156,7 +156,8 @@ async def test_a_released_reply_that_ends_soon_keeps_its_connection(connect, ser
     reply.release()
     request.write(chunk(b"usage") + END)
     async with asyncio.timeout(20):
-        while (await exchange(upstream, server, whole(headers=b"Connection: close\r\n")))[1].writer != request.writer:
+        # Each of these replies stays open, so the released connection is the only one that a call can find.
+        while (await exchange(upstream, server, CHUNKED))[1].writer != request.writer:
             await asyncio.sleep(0.01)
 
 
