@@ -23,6 +23,9 @@ TEXT, NOTHING = {"type": "string"}, {"type": "null"}
 
 def descriptions(model: type[BaseModel]) -> dict[str, str]:
     found = {}
+    for base in model.__bases__:
+        if base.__module__.startswith("oci_proxy."):
+            found |= descriptions(base)
     for field, after in pairwise(ast.parse(inspect.getsource(model)).body[0].body):  # type: ignore[attr-defined]
         match field, after:
             case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):

@@ -20,6 +20,17 @@ _ROUTES = {"chat": "/chat/completions", "embedding": "/embeddings", "rerank": "/
 
 
 @dataclass(slots=True)
+class BothLists:
+    """The model patterns of a key and of its team. A model must match one from each."""
+
+    key: Sequence[str]
+    team: Sequence[str]
+
+
+Allowed = Sequence[str] | BothLists | None
+
+
+@dataclass(slots=True)
 class ServedModel:
     """A model that the proxy serves: its definition, what it accepts and which upstreams have it."""
 
@@ -52,7 +63,9 @@ class ServedModel:
     def with_defaults(self, body: Json) -> Json:
         return self.definition.defaults | {name: value for name, value in body.items() if value is not None}
 
-    def visible_to(self, patterns: Sequence[str] | None) -> bool:
+    def visible_to(self, patterns: Allowed) -> bool:
+        if isinstance(patterns, BothLists):
+            return self.visible_to(patterns.key) and self.visible_to(patterns.team)
         names = (self.name, *self.definition.aliases)
         return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
@@ -82,12 +95,12 @@ class Catalog:
     def is_fully_listed(self) -> bool:
         return len(self.listings) == len(self._settings.upstreams)
 
-    def models(self, allowed: Sequence[str] | None = None) -> list[ServedModel]:
+    def models(self, allowed: Allowed = None) -> list[ServedModel]:
         """Chat models come first, since some tools take the first entry as their default."""
         shown = [model for model in self._models.values() if self._serves(model, allowed)]
         return sorted(shown, key=lambda model: model.profile.kind != "chat")
 
-    def find(self, name: str, allowed: Sequence[str] | None = None, kind: Kind | None = None) -> ServedModel:
+    def find(self, name: str, allowed: Allowed = None, kind: Kind | None = None) -> ServedModel:
         model = self._lookup(name) or self._pass_through(name, kind)
         if model is None or not self._serves(model, allowed):
             names = [model.name for model in self.models(allowed) if kind in (None, model.profile.kind)]
@@ -108,7 +121,7 @@ class Catalog:
             if other and other is not model and self._serves(other, None) and other.profile.kind == model.profile.kind
         ]
 
-    def _serves(self, model: ServedModel, allowed: Sequence[str] | None) -> bool:
+    def _serves(self, model: ServedModel, allowed: Allowed) -> bool:
         return model.definition.enabled and model.name not in self.withdrawn and model.visible_to(allowed)
 
     def _lookup(self, name: str) -> ServedModel | None:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from oci_proxy.settings import ApiKey
+from oci_proxy.catalog.catalog import Allowed, BothLists
+from oci_proxy.settings import ApiKey, Team
 
 ANONYMOUS = ApiKey.model_construct(name="anonymous")
 
@@ -16,11 +17,20 @@ class Caller:
     headers: Mapping[str, str] = field(default_factory=dict)  # looked up in lower case
     method: str | None = None
     route: str | None = None  # the matched pattern, such as /v1/responses/{id}
+    team: Team | None = None  # the key's
 
     @property
     def key_name(self) -> str:
         return (self.key or ANONYMOUS).name
 
     @property
-    def allowed_models(self) -> list[str] | None:
-        return self.key.models if self.key else None
+    def owner(self) -> str:
+        """Whose limits, budget and stored data these are. Unlike a name, it never passes to another key."""
+        return (self.key or ANONYMOUS).owner
+
+    @property
+    def allowed_models(self) -> Allowed:
+        own = self.key.models if self.key else None
+        if self.team is None or self.team.models is None:
+            return own
+        return self.team.models if own is None else BothLists(own, self.team.models)

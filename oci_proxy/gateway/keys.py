@@ -5,14 +5,22 @@ import hmac
 from collections.abc import Sequence
 
 from oci_proxy.core.errors import ProxyError
-from oci_proxy.settings import ApiKey
+from oci_proxy.settings import ApiKey, Team
 
 
 class Keyring:
     """The configured keys. Only hashes are looked up and compared, so timing tells nothing about a secret."""
 
-    def __init__(self, keys: Sequence[ApiKey]) -> None:
+    def __init__(self, keys: Sequence[ApiKey], teams: Sequence[Team] = ()) -> None:
+        self.teams = {team.name: team for team in teams}
         self._keys = {key.digest[:8]: (key.digest, key) for key in keys}
+
+    @property
+    def keys(self) -> list[ApiKey]:
+        return [key for _, key in self._keys.values()]
+
+    def team_of(self, key: ApiKey | None) -> Team | None:
+        return self.teams[key.team] if key and key.team else None
 
     def authenticate(self, secrets: Sequence[str]) -> ApiKey:
         """The key for the first of the offered secrets that is known. Raises a 401 if none can be used."""

@@ -24,7 +24,7 @@ class ConfigSnapshot:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.keyring = Keyring(settings.api_keys)
+        self.keyring = Keyring(settings.api_keys, settings.teams)
         self.catalog = Catalog(settings)
         self.pool = Pool(settings)
         self.keeps_content = bool(settings.log_responses or settings.history.folder or settings.tracing.capture_content)

@@ -34,6 +34,7 @@ def request_middleware(gateway: Gateway, routes: Mapping[web.AbstractRoute, Rout
                 response: web.StreamResponse = web.Response(status=204)
             else:
                 caller.key = authenticate(request, gateway.config, route.access if route else "key")
+                caller.team = gateway.config.keyring.team_of(caller.key)
                 response = await handler(request)
         except asyncio.CancelledError:
             record.status = CLIENT_LEFT

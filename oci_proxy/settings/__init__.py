@@ -3,7 +3,7 @@
 from oci_proxy.settings.loading import find_config, load_settings
 from oci_proxy.settings.models import ModelDefinition, Profile
 from oci_proxy.settings.root import Settings
-from oci_proxy.settings.sections import ApiKey, Limits, UpstreamSettings
+from oci_proxy.settings.sections import ApiKey, Limits, Team, UpstreamSettings
 
 __all__ = [
     "ApiKey",
@@ -11,6 +11,7 @@ __all__ = [
     "ModelDefinition",
     "Profile",
     "Settings",
+    "Team",
     "UpstreamSettings",
     "find_config",
     "load_settings",

@@ -24,14 +24,15 @@ from oci_proxy.settings.definitions import gather
 from oci_proxy.settings.files import refuse_reference, resolve_path
 from oci_proxy.settings.key_checks import ON
 from oci_proxy.settings.models import ModelDefinition
+from oci_proxy.settings.money import BudgetWebhook, EndUsers, Price
 from oci_proxy.settings.sections import (
     ApiKey,
     Embeddings,
     History,
     Limits,
-    Price,
     Retries,
     StoredResponses,
+    Team,
     Tracing,
     UpstreamSettings,
 )
@@ -55,6 +56,8 @@ class Settings(Section, BaseSettings):
     """The paths under which the API answers."""
     api_keys: list[ApiKey] = []
     """Clients' keys, each a string or an entry. With none, any key is accepted, on loopback only."""
+    teams: list[Team] = []
+    """Groups of keys that share limits, a budget and models."""
     allow_unauthenticated: bool = False
     """With no keys, serve anyone who can reach the port."""
     cors_origins: list[Annotated[str, AfterValidator(page_origin)]] = []
@@ -109,6 +112,8 @@ class Settings(Section, BaseSettings):
     retries: Retries = Field(default_factory=Retries)
     embeddings: Embeddings = Field(default_factory=Embeddings)
     responses: StoredResponses = Field(default_factory=StoredResponses)
+    end_users: EndUsers = Field(default_factory=EndUsers)
+    budget_webhook: BudgetWebhook = Field(default_factory=BudgetWebhook)
     history: History = Field(default_factory=History)
     tracing: Tracing = Field(default_factory=Tracing)
 
@@ -195,10 +200,23 @@ class Settings(Section, BaseSettings):
         return gather(entries, upstreams and [upstream.name for upstream in upstreams])
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def _teams_are_known(self) -> Self:
+        names: dict[str, int] = {}
+        for index, team in enumerate(self.teams):
+            if (first := names.setdefault(team.name, index)) != index:
+                raise SettingError(f"is also the name of teams[{first}]. Rename one", "teams", index, "name")
         for index, key in enumerate(self.api_keys):
-            if key.budget and key.budget.cost and not self.prices:
-                raise SettingError("a budget in money needs `prices`. Add them", "api_keys", index, "budget", "cost")
+            if key.team and key.team not in names:
+                known = f"Choose from {', '.join(names)}, or add it" if names else "Add it"
+                raise SettingError(f"names no team. {known} to `teams`", "api_keys", index, "team")
+        return self
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        for setting in ("api_keys", "teams"):
+            for index, holder in enumerate(getattr(self, setting)):
+                if holder.budget and holder.budget.cost and not self.prices:
+                    raise SettingError("a budget in money needs `prices`. Add them", setting, index, "budget", "cost")
         if self.tls_key_file and not self.tls_cert_file:
             raise SettingError("needs its certificate. Add `tls_cert_file`", "tls_key_file")
         for name in ("tls_cert_file", "tls_key_file"):

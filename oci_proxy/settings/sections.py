@@ -6,7 +6,7 @@ import secrets
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -31,7 +31,7 @@ def new_key() -> str:
 
 
 class Budget(Section):
-    """A cap on one key's tokens or spending in a period."""
+    """A cap on the tokens or spending of a key or team in a period."""
 
     period: Literal["daily", "monthly"] = "monthly"
     """When the budget starts afresh, in UTC."""
@@ -47,15 +47,13 @@ class Budget(Section):
         return self
 
 
-class ApiKey(Section):
-    """A client's key, with what it may use and how much."""
+class Allowance(Section):
+    """What a key or a team may use, and how much."""
 
-    name: str = ""
-    """Shown in logs, usage and metrics. Default: `key-` and the start of the key's hash."""
-    key: SecretStr | None = None
-    """The key itself. Give this or `key_hash`."""
-    key_hash: str | None = None
-    """`sha256:` and the key's hash in hex, as `oci-proxy keys new` prints it."""
+    noun: ClassVar[str]
+
+    name: str
+    """Shown in usage and metrics, and given as a key's `team`."""
     models: list[str] | None = None
     """Names or patterns of the models that it may see and use. Default: all."""
     requests_per_minute: PositiveInt | None = None
@@ -66,6 +64,45 @@ class ApiKey(Section):
     """Max requests in flight at once."""
     budget: Budget | None = None
     """A daily or monthly cap."""
+
+    @property
+    def owner(self) -> str:
+        """What its limits, budget and stored data follow. In the config that is its name."""
+        return self.name
+
+
+class Team(Allowance):
+    """Limits, a budget and models that several keys share."""
+
+    noun = "team"
+
+    @field_validator("name")
+    @classmethod
+    def _is_one_line(cls, name: str) -> str:
+        if not (name and name.isprintable()) or len(name) > 100:
+            raise ValueError("must be one line of 1 to 100 characters")
+        return name
+
+
+class _Credential(Section):
+    """The fields that come first in a key's entry."""
+
+    name: str = ""
+    key: SecretStr | None = None
+    """The key itself. Give this or `key_hash`."""
+    key_hash: str | None = None
+    """`sha256:` and the key's hash in hex, as `oci-proxy keys new` prints it."""
+
+
+class ApiKey(Allowance, _Credential):
+    """A client's key, with what it may use and how much."""
+
+    noun = "key"
+
+    name: str = ""
+    """Shown in logs, usage and metrics. Default: `key-` and the start of the key's hash."""
+    team: str | None = None
+    """The name of its team, whose limits, budget and models apply as well as its own."""
     expires: datetime | None = None
     """The date or time from which it is refused; UTC unless it names a zone."""
     admin: bool = False
@@ -253,17 +290,6 @@ class StoredResponses(Section):
     """Days that a conversation is kept after its latest turn."""
     max_bytes: PositiveInt = 1024 * MIB
     """Total size; past it the oldest conversations go."""
-
-
-class Price(Section):
-    """A model's price per million tokens."""
-
-    input: NonNegativeFloat = 0
-    """For a million input tokens."""
-    output: NonNegativeFloat = 0
-    """For a million output tokens."""
-    cached: NonNegativeFloat | None = None
-    """For a million cached input tokens. Default: as `input`."""
 
 
 class History(Section):

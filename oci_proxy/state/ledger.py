@@ -11,7 +11,7 @@ import orjson
 
 from oci_proxy.core.events import Usage
 from oci_proxy.settings.models import ModelDefinition
-from oci_proxy.settings.sections import Price
+from oci_proxy.settings.money import Price
 from oci_proxy.state.store import MAX_TIME, Transaction
 
 HOUR = 3600
