@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from oci_proxy.core.hosted import HostedTool
+
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
 MediaKind = Literal["image", "audio", "video", "document"]
@@ -116,3 +118,4 @@ class Conversation:
     # The client must be told which stop sequence matched. OCI does not say, so the proxy has to find it.
     needs_matched_stop: bool = False
     raw_prompt: bool = False  # If true, the one user turn is the model's whole prompt.
+    hosted: tuple[HostedTool, ...] = ()

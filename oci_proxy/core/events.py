@@ -105,6 +105,8 @@ class Usage:
     accepted_prediction: int = 0
     rejected_prediction: int = 0
     estimated: bool = False  # If true, OCI reported no usage and the proxy counted characters.
+    hosted_calls: tuple[str, ...] = ()  # This has the kind of tool for each call that OCI ran.
+    speech_characters: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -115,6 +117,8 @@ class Usage:
             self.accepted_prediction + other.accepted_prediction,
             self.rejected_prediction + other.rejected_prediction,
             self.estimated or other.estimated,
+            self.hosted_calls + other.hosted_calls,
+            self.speech_characters + other.speech_characters,
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from oci_proxy.core.hosted import HostedKind
 from oci_proxy.settings.base import Section, SettingError
 from oci_proxy.settings.files import parse_document, scalar, typed
 from oci_proxy.settings.values import parse_number
@@ -47,6 +48,12 @@ class Profile(Section):
     """The reasoning efforts that it takes; another becomes the nearest. Default: all."""
     tools: bool = True
     """Whether it calls tools."""
+    hosted_tools: list[HostedKind] = []
+    """The tools that OCI runs for it, on an upstream with a `project_id`."""
+    responses_base: Literal["/openai/v1", "/v1"] = "/openai/v1"
+    """The path under which OCI's Responses endpoint serves it."""
+    takes_output_text: bool = True
+    """Whether that endpoint takes its earlier answers as `output_text`. If not, they are sent as `input_text`."""
     schema_with_tools: bool = True
     """Whether it takes an output schema beside tools. If not, it gives its answer by calling one more tool."""
     media: list[Literal["image", "audio", "video", "document"]] = ["image", "audio", "video", "document"]

@@ -22,6 +22,7 @@ from oci_proxy.settings.addresses import STORE_SCHEMES, is_loopback, listen_host
 from oci_proxy.settings.base import Section, SettingError, coerce
 from oci_proxy.settings.definitions import gather
 from oci_proxy.settings.files import refuse_reference, resolve_path
+from oci_proxy.settings.hosted import HostedTools
 from oci_proxy.settings.key_checks import ON
 from oci_proxy.settings.models import ModelDefinition
 from oci_proxy.settings.money import BudgetWebhook, EndUsers, Price
@@ -114,6 +115,7 @@ class Settings(Section, BaseSettings):
     responses: StoredResponses = Field(default_factory=StoredResponses)
     end_users: EndUsers = Field(default_factory=EndUsers)
     budget_webhook: BudgetWebhook = Field(default_factory=BudgetWebhook)
+    hosted_tools: HostedTools = Field(default_factory=HostedTools)
     history: History = Field(default_factory=History)
     tracing: Tracing = Field(default_factory=Tracing)
 

@@ -103,6 +103,8 @@ class ApiKey(Allowance, _Credential):
     """Shown in logs, usage and metrics. Default: `key-` and the start of the key's hash."""
     team: str | None = None
     """The name of its team, whose limits, budget and models apply as well as its own."""
+    vector_stores: list[str] = []
+    """Ids of the OCI vector stores that its `file_search` tool may name. Default: none."""
     expires: datetime | None = None
     """The date or time from which it is refused; UTC unless it names a zone."""
     admin: bool = False
@@ -165,6 +167,8 @@ class UpstreamSettings(Section):
     """Default: the profile's or the principal's."""
     compartment_id: str | None = None
     """Default: the profile's, else its tenancy."""
+    project_id: str | None = None
+    """The OCID of a Generative AI project in this region. It turns on hosted tools."""
     tenancy: str | None = None
     """With `user`, `fingerprint` and a key, replaces the OCI config file."""
     user: str | None = None
@@ -207,6 +211,8 @@ class UpstreamSettings(Section):
             self.region = self.region.lower()
             if not re.fullmatch(r"[a-z0-9-]+", self.region):
                 raise SettingError("must be a region's identifier, such as us-chicago-1", "region")
+        if self.project_id and not re.fullmatch(r"ocid1\.[\w.-]+", self.project_id, re.ASCII):
+            raise SettingError("must be a project's OCID, which starts with ocid1.generativeaiproject", "project_id")
         if self.genai_key and "auth" not in self.model_fields_set:
             self.auth = "genai_key"
         if self.auth == "genai_key" and not self.genai_key:
