@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import sys
 from typing import Any
 
 import orjson
@@ -9,29 +10,53 @@ import orjson
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 
-# Escaped backslashes and valid pairs match too, so that neither is mistaken for a lone surrogate.
+SLICE_BYTES = 256 * 1024  # A pass over a large text goes in slices, since each holds the interpreter until it ends.
+_PAIR_BYTES = len(rb"\ud83d\ude00")
+# A valid pair matches too, so that neither half is mistaken for a lone surrogate.
 _SURROGATES = re.compile(
-    rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2}|\xed[\xa0-\xbf][\x80-\xbf])",
-    re.IGNORECASE,
+    rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+    rb"|\\u[dD][89a-fA-F][0-9a-fA-F]{2}"
+    rb"|\xed[\xa0-\xbf][\x80-\xbf]"
 )
+_REPLACEMENTS = {6: rb"\ufffd", 3: "\ufffd".encode()}  # by the length of a lone surrogate, escaped or not
 
 
 def loads(data: bytes | bytearray) -> Any:
-    """Parse JSON. A lone surrogate, which is half an emoji, becomes U+FFFD."""
+    """Parse JSON. A lone surrogate, which is half an emoji, becomes U+FFFD. A bytearray is repaired in place."""
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError as error:
         if "surrogate" not in error.msg and not data.startswith(codecs.BOM_UTF8):
             raise
-    whole = bytes(data).removeprefix(codecs.BOM_UTF8)
-    return orjson.loads(_SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], whole))
+    repaired = data if isinstance(data, bytearray) else bytearray(data)
+    if repaired.startswith(codecs.BOM_UTF8):
+        del repaired[: len(codecs.BOM_UTF8)]
+    _replace_lone_surrogates(repaired)
+    return orjson.loads(repaired)
+
+
+def _replace_lone_surrogates(data: bytearray) -> None:
+    start = 0
+    while start < len(data):
+        # Escaped backslashes are masked, so that every backslash that is left begins an escape.
+        piece = data[start : start + SLICE_BYTES + _PAIR_BYTES].replace(b"\\\\", b"\0\1")
+        end = SLICE_BYTES + piece.startswith(b"\1", SLICE_BYTES)
+        for found in _SURROGATES.finditer(piece):
+            first, last = found.span()
+            if first >= SLICE_BYTES:
+                break
+            if replacement := _REPLACEMENTS.get(last - first):
+                data[start + first : start + last] = replacement
+            end = max(end, last)
+        start += end
 
 
 def dumps(value: Any) -> str:
     return orjson.dumps(value).decode()
 
 
-def parse_request(body: bytes | bytearray, max_depth: int) -> Json:
+def parse_request(body: bytes | bytearray, max_depth: int) -> tuple[Json, int]:
+    """The request, and the number of values in it."""
     too_deep = f"The request body is nested more than {max_depth} levels deep (limits.json_depth)."
     try:
         document = loads(body)
@@ -42,14 +67,21 @@ def parse_request(body: bytes | bytearray, max_depth: int) -> Json:
         raise BadRequest(f"The request body is not valid JSON: {error.msg} ({place}).", code="invalid_json") from None
     if type(document) is not dict:
         raise BadRequest("The request body must be a JSON object.", code="invalid_json")
-    if deeper_than(document, max_depth):
+    values = _count_to_depth(document, max_depth)
+    if values is None:
         raise BadRequest(too_deep, code="request_too_complex")
-    return document
+    return document, values
 
 
 def deeper_than(document: Any, limit: int) -> bool:
-    level = [document]
+    return _count_to_depth(document, limit) is None
+
+
+def _count_to_depth(document: Any, limit: int) -> int | None:
+    """The values in an array or object at every depth, or None if it nests deeper than the limit."""
+    level, values = [document], 0
     for _ in range(limit):
+        values += sum(map(len, level))
         level = [
             child
             for parent in level
@@ -57,8 +89,43 @@ def deeper_than(document: Any, limit: int) -> bool:
             if type(child) is dict or type(child) is list
         ]
         if not level:
-            return False
-    return True
+            return values
+    return None
+
+
+def count_values(data: bytes | bytearray, limit: int) -> int:
+    """At least the number of values in JSON text, without parsing it. Past `limit`, marks in strings do not count."""
+    starts = range(0, len(data), SLICE_BYTES)
+    values = sum(data.count(mark, start, start + SLICE_BYTES) for start in starts for mark in b",[{")
+    if values <= limit:
+        return values
+    values, in_string, open_escape = 0, 0, b""
+    for start in starts:
+        piece = (open_escape + data[start : start + SLICE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        open_escape = b"\\" if piece.endswith(b"\\") else b""
+        runs = piece.split(b'"')
+        values += sum(map(b"".join(runs[in_string::2]).count, b",[{"))
+        in_string = (in_string + len(runs) - 1) % 2
+        if values > limit:
+            break
+    return values
+
+
+def measure(document: Any) -> tuple[int, int]:
+    """The number of values in a parsed document, and the bytes of memory that its strings take."""
+    values = text_bytes = 0
+    pending = [document]
+    while pending:
+        value = pending.pop()
+        values += 1
+        if type(value) is str:
+            text_bytes += sys.getsizeof(value)
+        elif type(value) is dict:
+            text_bytes += sum(map(len, value))
+            pending += value.values()
+        elif type(value) is list:
+            pending += value
+    return values, text_bytes
 
 
 def as_object(text: str) -> Json | None:

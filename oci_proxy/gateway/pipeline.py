@@ -50,7 +50,7 @@ def settle(gateway: Gateway, caller: Caller, record: RequestRecord, ticket: Tick
         _account(gateway.state, caller, record, ticket)
     for observe in gateway.observers:
         observe(caller, record)
-    record.drop_tracebacks()
+    record.release()
 
 
 async def _admit(state: State, caller: Caller, operation: Operation, record: RequestRecord) -> Ticket | None:

@@ -11,6 +11,7 @@ from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.core.errors import ProxyError, UpstreamError
 from oci_proxy.core.events import Answer, Usage
 from oci_proxy.formats.errors import scrub
+from oci_proxy.gateway.memory import Reservation
 
 CLIENT_LEFT = 499  # nginx's number; it appears in logs and metrics, and is never sent
 
@@ -41,6 +42,7 @@ class RequestRecord:
     adjusted: dict[str, str] = field(default_factory=dict)  # what the proxy changed in the request
 
     model: ServedModel | None = None  # the one asked for
+    memory: Reservation | None = None  # its part of `limits.memory_bytes`
     trace: str | None = None
     streamed: bool = False
     conversations: Sequence[Conversation] = ()
@@ -94,6 +96,13 @@ class RequestRecord:
         choices = self.answer.choices if self.answer else []
         unfinished = {} if self.status == 200 else {"finish_reason": None}
         return [choice_body(index, choice, alternatives=20) | unfinished for index, choice in enumerate(choices)]
+
+    def release(self) -> None:
+        """Lets go of the request's content, since a kept-alive connection holds on to its last record."""
+        self.conversations, self.body = (), None
+        self.drop_tracebacks()
+        if self.memory:
+            self.memory.release()
 
     def drop_tracebacks(self) -> None:
         """Tracebacks lead back to the request, whose content would otherwise wait for the garbage collector."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.deadlines import Deadlines
 from oci_proxy.gateway.in_flight import InFlightLimiter
+from oci_proxy.gateway.memory import MemoryBudget
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.snapshot import ConfigSnapshot
 from oci_proxy.settings import Settings
@@ -22,6 +23,7 @@ class Gateway:
         self.config = ConfigSnapshot(settings)
         self.state = State(settings)
         self.in_flight = InFlightLimiter(settings)
+        self.memory = MemoryBudget(settings.limits)
         self.deadlines = Deadlines()
         self.started = time.time()
         self.ready = False
@@ -42,6 +44,7 @@ class Gateway:
         self.ready = False
         closing = [task or config.aclose() for config, task in self._retiring.items()]
         await asyncio.gather(self.config.aclose(), self.state.aclose(), *closing)
+        self.memory.thread.shutdown(wait=False)
 
     async def reload(self, settings: Settings) -> None:
         """Serve new requests under these settings. Raises ConfigError, changing nothing, if they cannot be used."""
@@ -54,6 +57,7 @@ class Gateway:
         await fresh.start()
         old, self.config = self.config, fresh
         self.state.reconfigure(settings)
+        self.memory.limits = settings.limits
         self._retiring[old] = None
         self._retire_if_idle(old)
 

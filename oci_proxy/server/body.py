@@ -2,92 +2,94 @@
 
 import asyncio
 import zlib
+from collections.abc import AsyncIterator
 from typing import Any
 
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
-from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest, ProxyError
-from oci_proxy.server.context import GATEWAY, RECORD
+from oci_proxy.gateway.bodies import COPIES, LARGE_BYTES, parse_body, reservation_of
+from oci_proxy.gateway.memory import Reservation
+from oci_proxy.gateway.offload import offload
+from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.settings import Limits
 
-LARGE_BODY = 1024 * 1024  # a larger one is parsed in a thread, so that other streams move between its steps
 TRACE_MARKER = "+TRACE_"
 TRACE_LENGTH = len(TRACE_MARKER) + 30
 
 
 async def read_json(request: web.Request) -> Json:
-    limits = request.app[GATEWAY].settings.limits
-    incoming = _Incoming(limits)
-    await _read(request, incoming, limits)
-    parse = incoming.parse
-    body, request[RECORD].trace = await asyncio.to_thread(parse) if len(incoming.data) > LARGE_BODY else parse()
+    """A body that has no room in `limits.memory_bytes` waits, unread."""
+    gateway, caller, record = request.app[GATEWAY], request[CALLER], request[RECORD]
+    incoming = _Incoming(gateway.settings.limits, reservation_of(gateway, caller, record))
+    await incoming.read(request)
+    body = await parse_body(gateway, caller, record, incoming.data)
+    if incoming.may_have_trace:
+        record.trace = await offload(record, _last_trace, body)
     return body
 
 
 class _Incoming:
     """Checks a body piece by piece as it arrives, since one pass over a large one would stall other streams."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, memory: Reservation) -> None:
         self.data = bytearray()
+        self.may_have_trace = False
         self._limits = limits
-        self._values = self._counted = 0
-        self._may_have_trace = False
+        self._memory = memory
 
-    def add(self, piece: bytes) -> None:
-        data, limits = self.data, self._limits
-        if len(data) + len(piece) > limits.request_bytes:
+    async def read(self, request: web.Request) -> None:
+        limits, content, length = self._limits, request.content, request.content_length or 0
+        if length > limits.request_bytes:
             raise _too_large(limits)
+        encoding = request.headers.get("content-encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+            problem = "The request's Content-Encoding must be gzip or deflate."
+            raise ProxyError(415, problem, code="unsupported_encoding")
+        if encoding == "identity" and content.is_eof() and not content.exception():  # it came with its headers
+            self._add(content.read_nowait())
+            return
+        await self._memory.resize(COPIES * length)
+        try:
+            async with asyncio.timeout(limits.client_send_timeout) as deadline:
+                async for piece in content.iter_any() if encoding == "identity" else _inflate(content):
+                    self._add(piece)
+                    if COPIES * len(self.data) > self._memory.size:
+                        await self._reserve_more(deadline)
+        except TimeoutError:
+            problem = f"took more than {limits.client_send_timeout:g} s to arrive (limits.client_send_timeout)"
+            raise ProxyError(408, f"The request {problem}.", code="request_timeout") from None
+        except (web.RequestPayloadError, HttpProcessingError, zlib.error):
+            raise BadRequest("The request body is damaged, or does not match its Content-Encoding.") from None
+
+    def _add(self, piece: bytes) -> None:
+        data = self.data
+        if len(data) + len(piece) > self._limits.request_bytes:
+            raise _too_large(self._limits)
         overlap = max(0, len(data) - len(TRACE_MARKER))
         data += piece
-        self._may_have_trace |= data.find(b"TRACE_", overlap) >= 0  # some encoders escape the plus sign
-        # A parsed value takes some 30 times the bytes that it does in the body, so they are counted first.
-        if len(data) > limits.json_values:
-            self._values += sum(data.count(mark, self._counted) for mark in b",[{")
-            self._counted = len(data)
-            if self._values > limits.json_values:
-                problem = f"holds more than {limits.json_values} commas and opening brackets (limits.json_values)"
-                raise BadRequest(f"The request body {problem}.", code="request_too_complex")
+        self.may_have_trace |= data.find(b"TRACE_", overlap) >= 0  # some encoders escape the plus sign
 
-    def parse(self) -> tuple[Json, str | None]:
-        body = jsonio.parse_request(self.data, self._limits.json_depth)
-        return body, _last_trace(body) if self._may_have_trace else None
+    async def _reserve_more(self, deadline: asyncio.Timeout) -> None:
+        """A chunked or compressed body shows its size only as it arrives. The wait is not counted as the client's."""
+        loop = asyncio.get_running_loop()
+        time_left = (deadline.when() or 0) - loop.time()
+        deadline.reschedule(None)
+        await self._memory.resize(COPIES * min(2 * len(self.data), self._limits.request_bytes))
+        deadline.reschedule(loop.time() + time_left)
 
 
-async def _read(request: web.Request, incoming: _Incoming, limits: Limits) -> None:
-    if (request.content_length or 0) > limits.request_bytes:
-        raise _too_large(limits)
-    encoding = request.headers.get("content-encoding", "identity").lower()
-    if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
-        raise ProxyError(415, "The request's Content-Encoding must be gzip or deflate.", code="unsupported_encoding")
-    content = request.content
-    if encoding == "identity" and content.is_eof() and not content.exception():  # it came with its headers
-        incoming.add(content.read_nowait())
-        return
-    try:
-        async with asyncio.timeout(limits.client_send_timeout):
-            if encoding != "identity":
-                await _inflate(content, incoming)
-            while piece := await content.readany():
-                incoming.add(piece)
-    except TimeoutError:
-        problem = f"took more than {limits.client_send_timeout:g} s to arrive (limits.client_send_timeout)"
-        raise ProxyError(408, f"The request {problem}.", code="request_timeout") from None
-    except (web.RequestPayloadError, HttpProcessingError, zlib.error):
-        raise BadRequest("The request body is damaged, or does not match its Content-Encoding.") from None
-
-
-async def _inflate(content: StreamReader, incoming: _Incoming) -> None:
+async def _inflate(content: StreamReader) -> AsyncIterator[bytes]:
     """Not left to aiohttp, which goes on inflating the body of a request that has been refused."""
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
     while not inflater.eof:
         packed = inflater.unconsumed_tail or await content.readany()
-        piece = inflater.decompress(packed, LARGE_BODY)
+        piece = inflater.decompress(packed, LARGE_BYTES // 4)
         if not packed and not piece:
             raise zlib.error("cut short")
-        incoming.add(piece)
+        yield piece
         await asyncio.sleep(0)
     if inflater.unused_data or await content.readany():
         raise zlib.error("more follows its end")

@@ -229,8 +229,14 @@ class Limits(Section):
     """A request body, after decompression."""
     json_depth: int = Field(128, ge=8, le=200)
     """Levels of nesting in a request."""
-    json_values: PositiveInt = 2_000_000
-    """Commas and opening brackets in a request, which bound the memory that parsing it takes."""
+    json_values: PositiveInt = 500_000
+    """Values in a request, at every depth, which bound the time that parsing it takes."""
+    input_items: PositiveInt = 20_000
+    """Items in the `input` of one Responses request."""
+    memory_bytes: PositiveInt = 384 * MIB
+    """What the requests in flight in one worker hold together; past it they wait, unread."""
+    memory_wait: PositiveFloat = 120
+    """Seconds that a request waits for memory before a 429."""
     schema_bytes: PositiveInt = MIB
     """A tool or output schema after inlining references; all of a request's may take four times this."""
     reply_bytes: PositiveInt = 64 * MIB

@@ -60,9 +60,9 @@ def decoders(data):
 
 def schemas(data):
     with suppress(BadRequest):
-        schema = parse_request(data, 128)
+        schema, _ = parse_request(data, 128)
         cleaned, _ = simplify(schema, "tools[0]", drops=["title", "x-*"], depth=3, max_bytes=20_000)
-        assert schema == parse_request(data, 128)
+        assert schema == parse_request(data, 128)[0]
         assert "$ref" not in cleaned
         assert len(orjson.dumps({"chatRequest": {"tools": [{"parameters": cleaned}]}})) < 200_000
 

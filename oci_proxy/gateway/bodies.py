@@ -1,0 +1,71 @@
+"""Parses a request's body within the limits, and keeps its reservation in step with the memory that it takes."""
+
+from oci_proxy.core import jsonio
+from oci_proxy.core.conversation import Json
+from oci_proxy.core.errors import BadRequest
+from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.memory import Reservation
+from oci_proxy.gateway.record import RequestRecord
+from oci_proxy.gateway.service import Gateway
+from oci_proxy.settings import Limits
+
+LARGE_BYTES = 1024 * 1024
+LARGE_VALUES = 20_000
+COPIES = 3  # of each byte, until the body is measured: as it arrived, parsed, and as it is sent on
+WIDE_COPIES = 6  # One character outside ASCII can make every other in its string take four bytes.
+BYTES_PER_VALUE = 300  # parsed, and again in the neutral request and in OCI's format
+
+
+def reservation_of(gateway: Gateway, caller: Caller, record: RequestRecord) -> Reservation:
+    if record.memory is None:
+        record.memory = gateway.memory.reservation(caller.owner)
+    return record.memory
+
+
+async def parse_body(gateway: Gateway, caller: Caller, record: RequestRecord, data: bytes | bytearray) -> Json:
+    """The body as a JSON object. It may wait for memory. A large bytearray is emptied, to free it at once."""
+    limits, memory = gateway.settings.limits, reservation_of(gateway, caller, record)
+    if len(data) <= LARGE_BYTES:
+        body, values = jsonio.parse_request(data, limits.json_depth)
+        if values > limits.json_values:
+            raise _too_many_values(limits)
+        memory.is_large = values > LARGE_VALUES
+        if not memory.try_resize(needed := COPIES * len(data) + BYTES_PER_VALUE * values):
+            del body  # Only the text is kept while it waits.
+            await memory.resize(needed)
+            body, _ = jsonio.parse_request(data, limits.json_depth)
+        return body
+    memory.is_large = True
+    if (needed := await memory.offload(_bytes_to_parse, data, limits)) > memory.size:
+        await memory.resize(needed)
+    body, held = await memory.offload(_parse_large, data, limits)
+    memory.correct(held)
+    return body
+
+
+def bytes_held(document: object) -> int:
+    """What a request takes for this part of its content, from being decoded to being sent."""
+    values, text_bytes = jsonio.measure(document)
+    return 2 * text_bytes + BYTES_PER_VALUE * values
+
+
+def _bytes_to_parse(data: bytes | bytearray, limits: Limits) -> int:
+    """A parsed value takes many times the bytes that it does in the body, so they are counted first."""
+    values = jsonio.count_values(data, limits.json_values)
+    if values > limits.json_values:
+        raise _too_many_values(limits)
+    copies = COPIES if data.isascii() and b"\\u" not in data else WIDE_COPIES
+    return copies * len(data) + BYTES_PER_VALUE * values
+
+
+def _parse_large(data: bytes | bytearray, limits: Limits) -> tuple[Json, int]:
+    size = len(data)
+    body, _ = jsonio.parse_request(data, limits.json_depth)
+    if isinstance(data, bytearray):
+        data.clear()
+    return body, max(bytes_held(body), 2 * size)
+
+
+def _too_many_values(limits: Limits) -> BadRequest:
+    problem = f"The request body holds more than {limits.json_values} values (limits.json_values)."
+    return BadRequest(problem, code="request_too_complex")
