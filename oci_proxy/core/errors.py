@@ -48,6 +48,7 @@ class Fault(StrEnum):
     CREDENTIALS = "credentials"
     SERVER = "server"  # OCI sent a 5xx, or a reply that cannot be read.
     NETWORK = "network"  # The connection was refused, was reset or timed out.
+    PROXY = "proxy"  # This machine has run out of open files or threads, which is not OCI's fault.
 
 
 class UpstreamError(ProxyError):

@@ -12,7 +12,7 @@ from contextlib import suppress
 import structlog
 
 from oci_proxy.ipc.connection_counts import ABSENT, ConnectionCounts
-from oci_proxy.server.connections import WatchedServer
+from oci_proxy.server.connections import Connection, WatchedServer
 
 log = structlog.get_logger()
 
@@ -20,18 +20,30 @@ ACCEPTS_AT_ONCE = 128
 ACCEPTS_OUT_OF_TURN = 8
 TURN_WAIT = 0.005
 SHORTAGE_WAIT = 0.5
+FULL_WAIT = 0.02
+WARNING_INTERVAL = 60
+IDLE_GRACE = 1  # seconds in which a kept-alive client's next request is still served
 
 
 class Acceptor:
-    """Accepts connections for one worker, and pauses while another worker has fewer."""
+    """Accepts connections for one worker, and pauses while it has `limit` of them or another worker has fewer."""
 
-    def __init__(self, listeners: list[socket.socket], server: WatchedServer, counts: ConnectionCounts | None) -> None:
+    def __init__(
+        self, listeners: list[socket.socket], server: WatchedServer, counts: ConnectionCounts | None, limit: int
+    ) -> None:
         self.tls: ssl.SSLContext | None = None
         self.opening: set[asyncio.Task[None]] = set()  # accepted, and perhaps in a TLS handshake
         self._listeners, self._server, self._counts = listeners, server, counts
         server.on_closed = self.report
         self._loop = asyncio.get_running_loop()
         self._closed = False
+        self._limit = limit
+        self._idle_since: dict[Connection, float] = {}
+        self._next_warning = 0.0
+
+    @property
+    def is_full(self) -> bool:
+        return self._server.count + len(self.opening) >= self._limit
 
     def start(self) -> None:
         self.report()
@@ -54,13 +66,37 @@ class Acceptor:
         if self._counts:
             self._counts.report(ABSENT if self._closed else self._server.count + len(self.opening))
 
+    def close_idle_connections(self, grace: float) -> None:
+        """Closes those that have been idle at each call over `grace` seconds.
+
+        Closing one at once could cross with its next request. After the grace, a client in steady use has sent
+        that request, and its reply has told it to reconnect.
+        """
+        now = self._loop.time()
+        idle = [client for client in self._server.clients if client.is_idle]
+        self._idle_since = {client: self._idle_since.get(client, now) for client in idle}
+        for client, since in self._idle_since.items():
+            if now - since > grace:
+                client.force_close()
+
+    def _make_room(self, listener: socket.socket) -> None:
+        """New clients wait in the kernel's queue, where they take no descriptor."""
+        if self._loop.time() >= self._next_warning:
+            self._next_warning = self._loop.time() + WARNING_INTERVAL
+            log.warning("connections_wait", connections=self._limit, advice="raise the limit on open files")
+        self.close_idle_connections(IDLE_GRACE)
+        self._pause(listener, FULL_WAIT)
+
     def _accept(self, listener: socket.socket, out_of_turn: int = 0) -> None:
         for taken in range(ACCEPTS_AT_ONCE):
+            if self.is_full:
+                return self._make_room(listener)
             if self._counts and taken >= out_of_turn and self._counts.is_ahead:
                 return self._pause(listener, TURN_WAIT)
             try:
                 self._take(listener)
             except (BlockingIOError, ConnectionError):
+                self._idle_since.clear()  # Nobody is waiting any more.
                 return None
             except OSError as error:
                 log.error("cannot_accept", cause=error.strerror, advice="raise the limit on open files")

@@ -12,18 +12,18 @@ from aiohttp import web
 
 from oci_proxy.core.errors import ConfigError, ProxyError
 from oci_proxy.ipc.connection_counts import ConnectionCounts
-from oci_proxy.process.accepting import Acceptor
+from oci_proxy.process.accepting import IDLE_GRACE, Acceptor
+from oci_proxy.process.descriptors import share_open_files
 from oci_proxy.process.listeners import tls_context
 from oci_proxy.process.memory import release_when_quiet
 from oci_proxy.server.app import create_app, create_runner
-from oci_proxy.server.connections import Connection, WatchedServer
+from oci_proxy.server.connections import WatchedServer
 from oci_proxy.server.context import GATEWAY
 from oci_proxy.settings import Settings
 
 log = structlog.get_logger()
 
 DRAIN_STEP = 0.02
-IDLE_GRACE = 1  # seconds in which a kept-alive client's next request is still served
 ERROR_FRAME_WAIT = 2
 
 
@@ -36,12 +36,12 @@ class Worker:
         self._idle_grace = idle_grace
         self._listeners, self._folder = listeners, folder
         self._counts = ConnectionCounts(folder, slot) if folder else None
-        self._idle_since: dict[Connection, float] = {}
 
     async def start(self, settings: Settings) -> None:
         tls = tls_context(settings)
+        settings, max_connections = share_open_files(settings)
         app = create_app(settings, self._folder)
-        app.on_response_prepare.append(self._close_if_draining)
+        app.on_response_prepare.append(self._close_if_draining_or_full)
         self._gateway, self._runner = app[GATEWAY], create_runner(app)
         try:
             await self._runner.setup()
@@ -51,14 +51,14 @@ class Worker:
         gc.freeze()  # What is loaded by now is never freed, so collections need not walk it.
         gc.set_threshold(10_000)  # At the default, one long conversation sets off several useless collections.
         self._server = cast(WatchedServer, self._runner.server)
-        self._acceptor = Acceptor(self._listeners, self._server, self._counts)
+        self._acceptor = Acceptor(self._listeners, self._server, self._counts, max_connections)
         self._acceptor.tls = tls
         self._acceptor.start()
         self._releasing = asyncio.create_task(release_when_quiet(self._gateway.in_flight))
 
     async def reload(self, settings: Settings) -> None:
         tls = tls_context(settings)
-        await self._gateway.reload(settings)
+        await self._gateway.reload(share_open_files(settings)[0])
         self._acceptor.tls = tls
 
     async def stop(self, hurry: asyncio.Event) -> None:
@@ -75,24 +75,15 @@ class Worker:
             client.drop()
         await self._runner.cleanup()
 
-    async def _close_if_draining(self, request: web.Request, response: web.StreamResponse) -> None:
-        if not self._gateway.ready:
+    async def _close_if_draining_or_full(self, request: web.Request, response: web.StreamResponse) -> None:
+        if not self._gateway.ready or self._acceptor.is_full:
             response.force_close()
             response.headers["Connection"] = "close"
 
     def _close_idle_connections(self) -> bool:
-        """Returns whether any connection is left.
-
-        Closing one at once could cross with its next request. After the grace, a client in steady use has sent
-        that request, and its reply has told it to reconnect.
-        """
-        now = time.monotonic()
-        clients = self._server.clients
-        self._idle_since = {client: self._idle_since.get(client, now) for client in clients if client.is_idle}
-        for client, since in self._idle_since.items():
-            if now - since > self._idle_grace:
-                client.force_close()
-        return bool(self._acceptor.opening) or not all(client.is_finished for client in clients)
+        """Returns whether any connection is left."""
+        self._acceptor.close_idle_connections(self._idle_grace)
+        return bool(self._acceptor.opening) or not all(client.is_finished for client in self._server.clients)
 
     async def _end_requests(self) -> None:
         if requests := len(self._gateway.open_requests):

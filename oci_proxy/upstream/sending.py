@@ -1,6 +1,7 @@
 """What both transports share, so that they behave alike: the request, the one resend, the time-outs and the errors."""
 
 import asyncio
+import errno
 import math
 import random
 import ssl
@@ -202,10 +203,18 @@ def timed_out(origin: Origin, limits: Limits, is_connecting: bool) -> UpstreamEr
 
 
 def unreachable(origin: Origin, reason: BaseException | str) -> UpstreamError:
+    if isinstance(reason, OSError) and reason.errno in (errno.EMFILE, errno.ENFILE):
+        return exhausted("open files", "Raise the limit on open files.")
     error = UpstreamError(502, "OCI could not be reached.", Fault.NETWORK, code="upstream_unreachable")
     error.cause = f"{origin}: {_describe(reason)}"
     if isinstance(reason, ssl.SSLCertVerificationError):
         error.cause += ". If its certificate is from a private authority, set `ca_file`."
+    return error
+
+
+def exhausted(resource: str, fix: str) -> UpstreamError:
+    error = UpstreamError(503, f"The proxy has run out of {resource}.", Fault.PROXY, code="proxy_overloaded")
+    error.cause, error.retry_after = f"{error.message} {fix}", 1
     return error
 
 

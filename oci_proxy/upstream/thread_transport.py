@@ -29,6 +29,7 @@ from oci_proxy.upstream.sending import (
     Timings,
     Transport,
     broken,
+    exhausted,
     undecodable,
     unreachable,
 )
@@ -76,7 +77,10 @@ class ThreadTransport(Transport):
     def _new_reply(self, origin: Origin, may_reuse: bool) -> BaseReply:
         if self._is_closed:
             raise broken(origin, "the proxy closed it")
-        self._waker = self._waker or Waker()
+        try:
+            self._waker = self._waker or Waker()
+        except OSError as error:
+            raise unreachable(origin, error) from None
         return _QueuedReply(self, origin, self._waker, self.timings.idle if may_reuse else -math.inf)
 
     def _close_idle_connections(self) -> None:
@@ -124,7 +128,7 @@ class _QueuedReply(BaseReply):
         try:
             self._transport.readers.run(partial(self._run, [request]))
         except RuntimeError:
-            raise unreachable(self.origin, "the system allows no more threads. Set `transport: asyncio`.") from None
+            raise exhausted("threads", "Set `transport: asyncio`.") from None
         await self._queue.get()
         if self._error and not self.status:
             raise self._error
