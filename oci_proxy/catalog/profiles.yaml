@@ -2,6 +2,9 @@
 # Every row whose pattern matches a model's id applies, later rows over earlier ones, so that a model released
 # tomorrow gets its vendor's row. A row with a `family` is shown in the docs, through its `example` id.
 families:
+  # Oracle says that these run in OCI. Grok runs at xAI and Gemini at Google, and any other model may run anywhere.
+  - {match: ["meta.*", "cohere.*", "openai.gpt-oss*"], external: false}
+
   - match: ["meta.*"]
     max_output: 4000 # On demand OCI accepts 4096, but Oracle documents 4,000.
     max_choices: 5

@@ -2,9 +2,10 @@
 
 import re
 import warnings
+from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from oci_proxy.core.hosted import HostedKind
 from oci_proxy.settings.base import Section, SettingError
@@ -15,6 +16,7 @@ Kind = Literal["chat", "embedding", "rerank"]
 ApiFormat = Literal["generic", "cohere", "cohere_v2"]
 WHOLE_PARAMETERS = ("max_tokens", "max_completion_tokens", "top_k", "seed", "dimensions")
 DECIMAL_PARAMETERS = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
+_SPLIT_FIELDS = {"name", "split", "enabled", "description", "aliases", "fallbacks", "deprecated_at", "retires_at"}
 
 
 class Profile(Section):
@@ -22,6 +24,8 @@ class Profile(Section):
 
     kind: Kind = "chat"
     """What the model does."""
+    external: bool = True
+    """Whether, on demand, it runs outside OCI or is not known to run inside. `external_models: false` bars it."""
     api_format: ApiFormat = "generic"
     """OCI's request format."""
     forced_call_format: ApiFormat | None = None
@@ -172,6 +176,12 @@ class ModelDefinition(Section):
     """Names of the upstreams that serve it. Default: all that have it."""
     fallbacks: list[str] = []
     """Models to try, in order, when no upstream can serve this one."""
+    split: dict[str, NonNegativeFloat] = {}
+    """Shares this name's traffic between other models, as in `{old: 90, new: 10}`."""
+    deprecated_at: datetime | None = None
+    """Shown in the model list. Default: OCI's date."""
+    retires_at: datetime | None = None
+    """Shown in the model list, and stops nothing. Default: OCI's date."""
     defaults: dict[str, Any] = {}
     """Request parameters, by their OpenAI names, used where the client sets none."""
     profile: Profile = Field(default_factory=Profile)
@@ -198,6 +208,10 @@ class ModelDefinition(Section):
                 raise SettingError("a model's name must be one line of text, and not empty", key)
         if self.name in self.fallbacks:
             raise SettingError("a model cannot fall back to itself. Remove it from the list", "fallbacks")
+        if self.split and not any(self.split.values()):
+            raise SettingError("needs a model whose weight is above 0", "split")
+        if self.split and (extra := sorted(self.model_dump(exclude_defaults=True).keys() - _SPLIT_FIELDS)):
+            raise SettingError("does not apply to a `split`. Set it on the models that the split names", extra[0])
         if self.endpoint_id and "://" in self.endpoint_id:
             raise SettingError(
                 "must be an OCID, which starts with ocid1.generativeaiendpoint, not a URL", "endpoint_id"

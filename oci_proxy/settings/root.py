@@ -93,6 +93,8 @@ class Settings(Section, BaseSettings):
     """The pool. Default: the `DEFAULT` profile of `~/.oci/config`."""
     balancing: Literal["round_robin", "least_busy"] = "round_robin"
     """How an upstream is chosen within a priority."""
+    conversation_affinity: bool = True
+    """Keep a conversation that names itself on one upstream, where its prompt may be cached."""
     discovery: bool = True
     """List each upstream's models and dedicated endpoints."""
     discovery_interval: PositiveFloat = 3600
@@ -211,6 +213,21 @@ class Settings(Section, BaseSettings):
             if key.team and key.team not in names:
                 known = f"Choose from {', '.join(names)}, or add it" if names else "Add it"
                 raise SettingError(f"names no team. {known} to `teams`", "api_keys", index, "team")
+        return self
+
+    @model_validator(mode="after")
+    def _pins_can_be_kept(self) -> Self:
+        names = [upstream.name for upstream in self.upstreams]
+        for setting in ("teams", "api_keys"):
+            for index, holder in enumerate(getattr(self, setting)):
+                if unknown := [name for name in holder.upstreams or () if name not in names]:
+                    problem = f"`{unknown[0]}` is not an upstream. Choose from {', '.join(names)}"
+                    raise SettingError(problem, setting, index, "upstreams")
+        pins = {team.name: team.upstreams for team in self.teams}
+        for index, key in enumerate(self.api_keys):
+            if key.upstreams and (allowed := pins.get(key.team or "")) and set(allowed).isdisjoint(key.upstreams):
+                problem = f"has none that its team allows. Choose from {', '.join(allowed)}"
+                raise SettingError(problem, "api_keys", index, "upstreams")
         return self
 
     @model_validator(mode="after")

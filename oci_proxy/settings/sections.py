@@ -56,6 +56,10 @@ class Allowance(Section):
     """Shown in usage and metrics, and given as a key's `team`."""
     models: list[str] | None = None
     """Names or patterns of the models that it may see and use. Default: all."""
+    upstreams: list[str] | None = None
+    """Names of the only upstreams that its requests may reach. Default: all."""
+    external_models: bool = True
+    """False bars the models that run outside OCI, such as Grok and Gemini."""
     requests_per_minute: PositiveInt | None = None
     """Max requests in a minute."""
     tokens_per_minute: PositiveInt | None = None
@@ -69,6 +73,13 @@ class Allowance(Section):
     def owner(self) -> str:
         """What its limits, budget and stored data follow. In the config that is its name."""
         return self.name
+
+    @field_validator("upstreams")
+    @classmethod
+    def _names_an_upstream(cls, names: list[str] | None) -> list[str] | None:
+        if names == []:
+            raise ValueError("is empty, so no request could be served. Name an upstream, or remove it to allow all")
+        return names
 
 
 class Team(Allowance):
@@ -282,6 +293,8 @@ class Retries(Section):
     """Failures in a row that eject an upstream for a model."""
     eject_seconds: PositiveFloat = 10
     """Seconds until an ejected upstream is probed; it doubles while probes fail, up to eight times."""
+    hedge_after: PositiveFloat | None = None
+    """Seconds with no first token before another upstream is asked as well. It can bill twice. Default: never."""
 
 
 class Embeddings(Section):
