@@ -85,6 +85,9 @@ class CompletionWriter(ChunkStream):
                 chunks.append((b"", self.chunk_prefix + sse.encode(choice) + b"]}"))
         return chunks
 
+    def keep_alive(self) -> list[ClientEvent]:
+        return [(b"", self.chunk_prefix + sse.encode(self._choice(0, "")) + b"]}")]
+
     def _delta(self, event: ChoiceEvent) -> Json | None:
         match event:
             case Text() | Refusal():

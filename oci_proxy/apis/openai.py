@@ -71,9 +71,6 @@ class ChunkStream:
             return []
         return [sse.event(self.head | {"choices": [], "usage": usage_body(usage)})]
 
-    def keep_alive(self) -> list[ClientEvent]:
-        return [sse.KEEP_ALIVE]
-
     def end(self) -> list[ClientEvent]:
         return [sse.DONE]
 

@@ -18,6 +18,7 @@ class Media:
     kind: MediaKind
     url: str  # This is a data: URI or a web address, which the proxy never fetches.
     detail: str | None = None
+    text: str | None = None  # This is what the proxy read from a PDF, for a model that takes no documents.
 
 
 @dataclass(slots=True)

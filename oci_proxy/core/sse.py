@@ -8,9 +8,8 @@ from oci_proxy.core.errors import reply_too_large
 
 ClientEvent = tuple[bytes, bytes]  # The event's name, which may be empty, and its JSON data.
 
-# These two hold no JSON, so whatever frames events in another way must translate or skip them.
+# This holds no JSON, so whatever frames events in another way must translate or skip it.
 DONE: ClientEvent = (b"", b"[DONE]")
-KEEP_ALIVE: ClientEvent = (b"", b"")
 
 
 class DataLines:
@@ -62,8 +61,6 @@ def frames(events: list[ClientEvent]) -> bytes:
     for name, data in events:
         if name:
             framed.append(b"event: %b\ndata: %b\n\n" % (name, data))
-        elif data:
-            framed.append(b"data: %b\n\n" % data)
         else:
-            framed.append(b": keep-alive\n\n")  # Continue's reader stalls at the more usual ": ping".
+            framed.append(b"data: %b\n\n" % data)
     return b"".join(framed)

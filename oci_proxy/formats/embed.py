@@ -19,7 +19,7 @@ def batches(embedding: EmbeddingRequest, max_input_tokens: int | None) -> list[E
     for item in embedding.inputs:
         tokens = MAX_TOKENS_PER_CALL
         if isinstance(item, str):
-            tokens = min(estimate.text_tokens(item, estimate.CAUTIOUS_CHARACTERS_PER_TOKEN), max_input_tokens or tokens)
+            tokens = min(estimate.cautious_tokens(item), max_input_tokens or tokens)
         if tokens > room or len(runs[-1]) == MAX_INPUTS_PER_CALL:
             runs.append([])
             room = MAX_TOKENS_PER_CALL

@@ -17,8 +17,8 @@ WRITERS = {
 
 
 def test_events_are_framed_as_sse():
-    events = [sse.event({"a": 1}), sse.KEEP_ALIVE, sse.event("\u2028", "ping"), sse.DONE]
-    assert sse.frames(events) == b'data: {"a":1}\n\n: keep-alive\n\nevent: ping\ndata: "\\u2028"\n\ndata: [DONE]\n\n'
+    events = [sse.event({"a": 1}), sse.event("\u2028", "ping"), sse.DONE]
+    assert sse.frames(events) == b'data: {"a":1}\n\nevent: ping\ndata: "\\u2028"\n\ndata: [DONE]\n\n'
     assert sse.frames([]) == b""
 
 
@@ -27,7 +27,7 @@ def test_each_event_is_one_line_of_json_under_its_own_type(api):
     writer = WRITERS[api]()
     reply = [Text("a\n"), Text("%d é"), CallStart(0, "c", "f"), CallArguments(0, "{}"), Finish("stop"), Usage(1, 2)]
     events = writer.start() + writer.write(reply) + writer.keep_alive() + writer.end()
-    carrying = [event for event in events if event not in (sse.DONE, sse.KEEP_ALIVE)]
+    carrying = [event for event in events if event != sse.DONE]
     assert any('"%d é"'.encode() in data for _, data in carrying)
     for name, data in carrying:
         assert b"\n" not in data

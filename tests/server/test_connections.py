@@ -64,10 +64,10 @@ async def test_keep_alives_flow_before_and_between_events(start_proxy, oci):
     thinking = asyncio.Event()
     oci.script(Script(events=[text_event("Nine")], hold=thinking, end="hang"))
     reader, writer = await open_call(proxy, "/v1/chat/completions", True)
-    assert (await reader.readuntil(b": keep-alive\n\n")).startswith(b"HTTP/1.1 200")
+    assert (await reader.readuntil(b'"delta":{}')).startswith(b"HTTP/1.1 200")
     thinking.set()
     await reader.readuntil(b"Nine")
-    await reader.readuntil(b": keep-alive\n\n")
+    await reader.readuntil(b'"delta":{}')
     writer.close()
 
 

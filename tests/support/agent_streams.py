@@ -148,6 +148,8 @@ def streamed_message(stream):
         elif event["delta"]["type"] == "input_json_delta":
             assert block["type"] == "tool_use"
             arguments += event["delta"]["partial_json"]
+        elif event["delta"]["type"] == "citations_delta":
+            block.setdefault("citations", []).append(event["delta"]["citation"])
         else:
             field = event["delta"]["type"].removesuffix("_delta")
             block[field] += event["delta"][field]  # a delta of the wrong kind finds no such field

@@ -68,7 +68,7 @@ def fold(reply):
         )
         assert choice["finish_reason"] is None
         choice["finish_reason"], message = step["finish_reason"], choice["message"]
-        for name in ("content", "reasoning_content", "refusal"):
+        for name in ("content", "reasoning_content", "reasoning", "refusal"):
             if name in delta:
                 message[name] = (message.get(name) or "") + delta[name]
         if "annotations" in delta:

@@ -55,6 +55,10 @@ class ChatWriter(ChunkStream):
                 chunks += self._open_choice(event.choice) + self._choice_chunk(event)
         return chunks
 
+    def keep_alive(self) -> list[ClientEvent]:
+        # This is a chunk that adds nothing, because an SSE comment ends the stream in openai-go.
+        return self._open_choice(0) or self._chunk(0, {})
+
     def _open_choice(self, index: int) -> list[ClientEvent]:
         if index in self._text_templates:
             return []
@@ -66,7 +70,7 @@ class ChatWriter(ChunkStream):
             case Text():
                 return self._chunk(event.choice, {"content": event.text})
             case Reasoning():
-                return self._chunk(event.choice, {"reasoning_content": event.text})
+                return self._chunk(event.choice, {"reasoning_content": event.text, "reasoning": event.text})
             case Refusal():
                 return self._chunk(event.choice, {"refusal": event.text})
             case CallStart():
@@ -110,7 +114,7 @@ def choice_body(index: int, choice: Choice, alternatives: int | None) -> Json:
     content = choice.joined("text") or (None if choice.calls or refusal else "")
     message: Json = {"role": "assistant", "content": content, "refusal": refusal}
     if reasoning := choice.joined("reasoning"):
-        message["reasoning_content"] = reasoning
+        message["reasoning_content"] = message["reasoning"] = reasoning
     if choice.citations:
         message["annotations"] = [_annotation(citation) for citation in choice.citations]
     if choice.calls:

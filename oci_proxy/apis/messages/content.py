@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from oci_proxy.apis.fields import filled, invalid, join, mapped, objects, optional, required, unsupported
+from oci_proxy.apis.messages.signature import reasoning_in
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json, Media, MediaKind, Part, Role, Thought, ToolCall, Turn
 
@@ -36,7 +37,7 @@ def read_turns(messages: list[Any], adjusted: dict[str, str]) -> list[Turn]:
                 arguments = jsonio.dumps(optional(block, "input", dict, path) or {})
                 parts.append(ToolCall(filled(block, "id", str, path), filled(block, "name", str, path), arguments))
             elif kind in ("thinking", "redacted_thinking") and role == "assistant":
-                if thought := optional(block, "thinking", str, path):
+                if thought := optional(block, "thinking", str, path) or reasoning_in(block.get("signature")):
                     parts.append(Thought(thought))
             elif kind in _SERVER_RECORDS or kind.endswith("_tool_result"):
                 adjusted[f"messages.{kind}"] = "skipped"

@@ -1,5 +1,7 @@
 """A Messages request, decoded."""
 
+from typing import Literal
+
 from oci_proxy.apis.base import Generation
 from oci_proxy.apis.fields import filled, invalid, objects, one_of, optional, required, unsupported
 from oci_proxy.apis.messages.content import read_system, read_turns, tool_changes
@@ -49,9 +51,11 @@ def decode(body: Json) -> Generation:
     return Generation(model, [conversation], bool(optional(body, "stream", bool)), adjusted)
 
 
-def shows_thinking(body: Json) -> bool:
+def thinking_display(body: Json) -> Literal["shown", "omitted", "off"]:
     thinking = optional(body, "thinking", dict) or {}
-    return thinking.get("type") not in (None, "disabled") and thinking.get("display") != "omitted"
+    if thinking.get("type") in (None, "disabled"):
+        return "off"
+    return "omitted" if thinking.get("display") == "omitted" else "shown"
 
 
 def _read_options(body: Json, config: Json) -> Json:

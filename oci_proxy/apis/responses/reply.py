@@ -156,7 +156,11 @@ class ResponsesWriter(BlockStream):
         item: Json = {"id": self._id(self._kind(block), index), "status": status}
         match block.kind:
             case "reasoning":
-                return item | {"type": "reasoning", "summary": [{"type": "summary_text", "text": text}]}
+                item |= {"type": "reasoning", "summary": [{"type": "summary_text", "text": text}]}
+                # A client that asks for a summary reads that, and some would show the content as well.
+                if status != "in_progress" and not self._request.echo["reasoning"]["summary"]:
+                    item["content"] = [{"type": "reasoning_text", "text": text}]
+                return item
             case "call":
                 return item | self._call_fields(block, text)
             case "refusal":

@@ -31,7 +31,9 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
             generate = await create_response(gateway, caller, body, record)
         case "messages":
             record.headers["request-id"] = record.id  # Anthropic's SDK looks for this name
-            generate = Generate(messages.decode(body), messages.MessagesWriter(body, record.id.removeprefix("req_")))
+            generation = messages.decode(body)
+            writer = messages.MessagesWriter(body, record.id.removeprefix("req_"), generation.conversations)
+            generate = Generate(generation, writer)
         case "embeddings":
             return Embed(body)
         case "rerank":

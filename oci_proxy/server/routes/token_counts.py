@@ -22,11 +22,10 @@ async def count_response_tokens(request: web.Request) -> web.Response:
 
 
 def _estimate(request: web.Request, generation: Generation) -> int:
-    """It errs high, since an agent that counts too few tokens compacts its history too late."""
     record = request[RECORD]
     record.model = request.app[GATEWAY].config.route(request[CALLER], generation.model, "chat")[0]
     record.adjusted |= {"input_tokens": "estimated"} | generation.adjusted
-    return estimate.input_tokens(generation.conversations[0], cautious=True)
+    return estimate.input_tokens(generation.conversations[0])
 
 
 ROUTES = (
