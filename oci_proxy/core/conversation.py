@@ -69,6 +69,9 @@ class Tool:
     description: str
     parameters: Json
     strict: bool = False
+    # The client has not loaded it yet, so it is left out when there are more tools than OCI takes.
+    deferred: bool = field(default=False, compare=False)
+    custom: bool = field(default=False, compare=False)  # Its one argument stands for a custom tool's free text.
 
 
 @dataclass(slots=True)

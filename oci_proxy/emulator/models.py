@@ -1,8 +1,8 @@
 """What each model takes and how it answers, and the switches for behaviour that is not known for sure."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from hashlib import sha256
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from oci_proxy.emulator.errors import ApiError, Json, from_google
 
@@ -11,6 +11,11 @@ NEVER_ON_DEMAND = "1970-01-01T00:00:00.000Z"
 
 def _switch(effect: str) -> Any:
     return field(default=False, metadata={"effect": effect})
+
+
+def _strict(effect: str) -> Any:
+    """A switch that refuses requests, by a rule that the proxy must cope with."""
+    return field(default=False, metadata={"effect": effect, "strict": True})
 
 
 @dataclass(slots=True)
@@ -26,18 +31,28 @@ class Switches:
     whole_calls: bool = _switch("Every vendor streams each tool call in one event.")
     repeat_calls: bool = _switch("Llama calls its tool again after each result.")
     bearer_refuses_tools: bool = _switch("Tools are refused under a bearer key.")
-    strict_images: bool = _switch("Every model refuses web image URLs, and any detail but AUTO.")
-    schema_excludes_tools: bool = _switch("Gemini and Cohere refuse a JSON format beside tools, as their own APIs do.")
+    strict_images: bool = _strict("Every model refuses web image URLs, and any detail but AUTO.")
+    schema_excludes_tools: bool = _strict("Gemini and Cohere refuse a JSON format beside tools, as their own APIs do.")
     cohere_stays_open: bool = _switch("Cohere streams stay open after their last event.")
     cohere_v2_done: bool = _switch("COHEREV2 streams end with [DONE].")
-    grok_refuses_stop: bool = _switch("Non-reasoning Grok refuses stop too.")
+    grok_refuses_stop: bool = _strict("Non-reasoning Grok refuses stop too.")
     gemini_call_ids: bool = _switch("Gemini's tool calls have ids and share one event.")
     gemini_counts_reasoning: bool = _switch("Gemini's completionTokens include its reasoning.")
-    gemini_refuses_low_effort: bool = _switch("Gemini refuses the efforts NONE and LOW.")
-    gemini_needs_text: bool = _switch("Gemini fails on any message without text, not only on an empty text part.")
-    gemini_strict_schemas: bool = _switch("Gemini refuses more schema keywords, and checks output schemas too.")
+    gemini_refuses_low_effort: bool = _strict("Gemini refuses the efforts NONE and LOW.")
+    gemini_needs_text: bool = _strict("Gemini fails on any message without text, not only on an empty text part.")
+    gemini_strict_schemas: bool = _strict("Gemini refuses more schema keywords, and checks output schemas too.")
     gemini_not_found: bool = _switch("Gemini models are listed but answer with Google's NOT_FOUND.")
     embed_truncates: bool = _switch("Without truncate, an overlong embedding input is cut and not refused.")
+    strict_tool_schemas: bool = _strict("Tools need one object at the top, whole references, and items for arrays.")
+    gpt_tools_need_no_effort: bool = _strict("GPT-5.4 takes tools only with no effort, or the effort NONE.")
+    vendor_ranges: bool = _strict("A topP of 0 is refused, and on Gemini so are penalties and a seed past 32 bits.")
+    grok_refuses_with_403: bool = _strict("Grok refuses unsafe content with a 403, as its own API does.")
+    sglang_overflow: bool = _strict("Llama, gpt-oss and imported models report a full context in SGLang's words.")
+
+    @classmethod
+    def strict(cls) -> Self:
+        """Every doubtful rule about what a request may hold, switched on."""
+        return cls(**{switch.name: True for switch in fields(cls) if switch.metadata.get("strict")})
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +150,7 @@ def default_models(region: str) -> dict[str, Model]:
         replace(rerank, name="cohere.rerank-v3.5", version="3.5", retired=NEVER_ON_DEMAND),
         replace(llama, name="meta.llama-3.1-405b-instruct", retired="2025-01-01T00:00:00.000Z"),
         replace(command, name="cohere.command-r-08-2024", formats=("COHERE",), retired="2025-01-01T00:00:00.000Z"),
-        dedicated(command_v2, "cohere.command-a-reasoning", reasoning="shown"),
+        dedicated(command_v2, "cohere.command-a-reasoning", reasoning="shown", max_output=32_000),
         dedicated(command, "tuned-command", formats=("COHERE",), origin="custom", base="cohere.command-r-08-2024"),
         dedicated(llama, "lora-llama", origin="custom", base=llama.name),
         dedicated(llama, "imported-qwen", vendor="qwen", context=32_768, origin="imported", tools_as_text=True),
