@@ -1,33 +1,40 @@
 """The rows of stored responses. A turn is one response with the input that was new in it.
 
-head/TURN        small and changeable: a `Head`
-turn/TURN        the response without its bulky parts, and the ids and digests of its items
-body/DIGEST      an item without its id, or a response's instructions or tools, stored once for its owner
-uses/DIGEST      [turns that use that body, its size]
-item/ITEM        [turn, digest], for item references
-queue/TIME/TURN  the order in which turns expire or are evicted
-size             the bytes that all of these take
-probe            when a write was last tried after a failure; never read
+head/TURN              small and changeable: a `Head`
+turn/TURN              the response without its bulky parts, and a listing of its items; see response_items.py
+item/ITEM              [turn, digest], for item references
+queue/TIME/TURN        the order in which turns expire
+owned/OWNER/TIME/TURN  the order in which one owner's turns make room; the owner is percent-encoded
+size                   the bytes that all of these take
+share/OWNER            one owner's part of them; turns with no owner in their head are in no share
+probe                  when a write was last tried after a failure; never read
 
 A turn that others continue from is never removed before they are, so a chain is whole or absent.
 """
 
-import base64
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from urllib.parse import quote
 
 import orjson
 
 from oci_proxy.core.conversation import Json
+from oci_proxy.state.response_items import (
+    ROW_OVERHEAD,
+    Contents,
+    digest,
+    input_ids,
+    input_listings,
+    load_items,
+    release,
+    rows_of,
+)
 from oci_proxy.state.row_shapes import Listing
 from oci_proxy.state.store import Transaction
 
 SHARED_FIELDS = ("instructions", "tools")  # long, and the same in every turn
 ANCESTORS_KEPT = 16  # A head lists this many, so that a long chain is read in few steps.
 LATEST_INPUTS = 4  # The last inputs are indexed even if they repeat earlier ones.
-ROW_OVERHEAD = 100  # about what a row takes beside its value
 
 
 @dataclass(slots=True)
@@ -40,13 +47,7 @@ class Head:
     children: int = 0
     queued: bool = True  # false once its own time is up, and only its children keep it
     deleted: bool = False
-
-
-def digest(owner: str, content: str | bytes) -> str:
-    """Every name has its owner mixed in, so that nobody can reach another's rows."""
-    hasher = hashlib.sha256(f"{len(owner)}:{owner}".encode(errors="surrogatepass"))
-    hasher.update(content.encode(errors="surrogatepass") if isinstance(content, str) else content)
-    return base64.urlsafe_b64encode(hasher.digest()[:15]).decode()
+    owner: str | None = None  # as it is written in the names of rows
 
 
 class NewTurn:
@@ -56,24 +57,24 @@ class NewTurn:
         self.owner = owner
         self.name = digest(owner, response["id"])
         self.parent = digest(owner, previous_id) if previous_id else None
-        self.bodies: dict[str, bytes] = {}
-        self.inputs = self._list(input_items)
-        self.outputs = self._list(response["output"])
-        shared = {field: self._keep(response[field]) for field in SHARED_FIELDS if response.get(field)}
+        self.contents = contents = Contents(owner)
+        inputs = contents.add_inputs(input_items, loose=LATEST_INPUTS)
+        self._outputs = contents.add_items(response["output"])
+        shared = {field: contents.add(response[field]) for field in SHARED_FIELDS if response.get(field)}
         shell = {**response, **dict.fromkeys(["output", *shared])}
         self.row = orjson.dumps(
-            {"owner": owner, "response": shell, "shared": shared, "input": self.inputs, "output": self.outputs}
+            {"owner": owner, "response": shell, "shared": shared, "input": inputs, "output": self._outputs}
         )
-        self.size = len(self.row) + sum(map(len, self.bodies.values()))
+        self.size = len(self.row) + contents.size
+        self._items, self._response_id = input_items, response["id"]
+        latest = [name for _, name in inputs[-LATEST_INPUTS:]]
+        self._latest = list(enumerate(latest, len(input_items) - len(latest)))
 
-    def _list(self, items: list[Json]) -> Listing:
-        return [(item.get("id"), self._keep({k: v for k, v in item.items() if k != "id"})) for item in items]
-
-    def _keep(self, value: Any) -> str:
-        body = orjson.dumps(value)
-        name = digest(self.owner, body)
-        self.bodies[name] = body
-        return name
+    def to_index(self, unseen: list[tuple[int, str]]) -> Listing:
+        """A history that is sent again gets new ids every turn. Those are indexed only if someone lists them."""
+        bodies = dict(unseen + self._latest)
+        ids = input_ids(self._items, self._response_id, bodies)
+        return [*((ids[place], body) for place, body in bodies.items()), *self._outputs]
 
 
 def save(tx: Transaction, new: NewTurn, now: float) -> None:
@@ -81,32 +82,25 @@ def save(tx: Transaction, new: NewTurn, now: float) -> None:
     if new.name in heads:
         return
     # If the parent was removed meanwhile, the broken link stays, so the history is a miss instead of too short.
-    head = Head(now, [new.parent] if new.parent else [], len(new.row) + 3 * ROW_OVERHEAD)
+    head = Head(now, [new.parent] if new.parent else [], len(new.row) + 4 * ROW_OVERHEAD)
+    head.owner = quote(new.owner, safe="", errors="surrogatepass")
     if new.parent and (parent := heads.get(new.parent)):
         parent.children += 1
         tx.put(f"head/{new.parent}", parent)
         if len(parent.ancestors) < ANCESTORS_KEPT:
             head.ancestors = [*parent.ancestors, new.parent]
-    uses, growth = _rows(tx, "uses", new.bodies), 0
-    for name, body in new.bodies.items():
-        count, size = uses.get(name, (0, len(body) + 2 * ROW_OVERHEAD))
-        tx.put(f"uses/{name}", [count + 1, size])
-        if not count:
-            tx.put(f"body/{name}", body)
-            growth += size
-    # A history that is sent again gets new ids every turn. Those are indexed only if someone lists them.
-    unseen = [(item_id, body) for item_id, body in new.inputs if body not in uses]
-    head.size += _index(tx, new.owner, new.name, unseen + new.inputs[-LATEST_INPUTS:] + new.outputs)
+    growth, unseen = new.contents.save(tx)
+    head.size += _index(tx, new.owner, new.name, new.to_index(unseen))
     tx.put(f"turn/{new.name}", new.row)
     _enqueue(tx, new.name, head, now)
-    _grow(tx, growth + head.size)
+    _grow(tx, head, growth + head.size)
 
 
 def load(tx: Transaction, name: str, cutoff: float) -> Json | None:
     turn = tx.get(f"turn/{name}") if _live(tx, [name], cutoff) else None
-    if turn is None or (output := _items(tx, turn["output"])) is None:
+    if turn is None or (output := load_items(tx, turn["output"])) is None:
         return None
-    bodies = _rows(tx, "body", turn["shared"].values())
+    bodies = rows_of(tx, "body", turn["shared"].values())
     if any(body not in bodies for body in turn["shared"].values()):
         return None
     return {**turn["response"], "output": output, **{field: bodies[body] for field, body in turn["shared"].items()}}
@@ -118,20 +112,24 @@ def conversation(tx: Transaction, name: str, cutoff: float, own_output: bool) ->
     while head and head.ancestors:
         chain += reversed(head.ancestors)
         head = _heads(tx, chain[-1:]).get(chain[-1])
-    if head is None or len(turns := _rows(tx, "turn", chain)) < len(chain):
+    if head is None or len(turns := rows_of(tx, "turn", chain)) < len(chain):
         return None
     if not own_output:
         turns[name]["output"] = []
-    items = _items(tx, [item for link in reversed(chain) for item in turns[link]["input"] + turns[link]["output"]])
-    return None if items is None else (items, turns[name]["input"])
+    oldest_first = [turns[link] for link in reversed(chain)]
+    if (inputs := input_listings(tx, oldest_first)) is None:
+        return None
+    listing = [entry for turn, own in zip(oldest_first, inputs, strict=True) for entry in own + turn["output"]]
+    items = load_items(tx, listing)
+    return None if items is None else (items, inputs[-1])
 
 
 def find_items(tx: Transaction, owner: str, ids: list[str], cutoff: float) -> tuple[dict[str, Json], set[str]]:
     """The items that are known, and the turns that hold them."""
     by_name = {digest(owner, item_id): item_id for item_id in ids}
-    places = _rows(tx, "item", by_name)
+    places = rows_of(tx, "item", by_name)
     live = _live(tx, {turn for turn, _ in places.values()}, cutoff)
-    bodies = _rows(tx, "body", {body for turn, body in places.values() if turn in live})
+    bodies = rows_of(tx, "body", {body for turn, body in places.values() if turn in live})
     found = {
         by_name[name]: {"id": by_name[name], **bodies[body]}
         for name, (turn, body) in places.items()
@@ -144,7 +142,7 @@ def index_inputs(tx: Transaction, owner: str, name: str, inputs: Listing) -> Non
     if (head := _heads(tx, [name]).get(name)) and (growth := _index(tx, owner, name, inputs)):
         head.size += growth
         tx.put(f"head/{name}", head)
-        _grow(tx, growth)
+        _grow(tx, head, growth)
 
 
 def renew(tx: Transaction, names: Iterable[str], now: float) -> None:
@@ -162,40 +160,48 @@ def delete(tx: Transaction, name: str, cutoff: float) -> bool:
 
 
 def next_to_go(tx: Transaction, cutoff: float, max_bytes: int, spared: str | None) -> str | None:
-    """The first place in the queue, if its turn has expired or must make room."""
-    places = [place for place in tx.names("queue/", limit=2) if place.split("/")[2] != spared]
-    if places and (int(places[0].split("/")[1]) <= cutoff * 1000 or (tx.get("size") or 0) > max_bytes):
-        return places[0]
-    return None
+    """The place of a turn that has expired or must make room. Room is made by the owner that has most."""
+    oldest = _first_place(tx, "queue/", spared)
+    if oldest is None or int(oldest.split("/")[1]) <= cutoff * 1000:
+        return oldest
+    if (size := tx.get("size") or 0) <= max_bytes:
+        return None
+    shares = tx.get_many(tx.names("share/"))
+    if size - sum(shares.values()) >= max(shares.values(), default=0):
+        return oldest  # Most of the store is in no share.
+    largest = max(shares, key=shares.__getitem__).removeprefix("share/")
+    return _first_place(tx, f"owned/{largest}/", spared)
+
+
+def _first_place(tx: Transaction, queue: str, spared: str | None) -> str | None:
+    return next((place for place in tx.names(queue, limit=2) if place.rpartition("/")[2] != spared), None)
 
 
 def drop(tx: Transaction, place: str) -> None:
-    """Takes a turn out of the queue, and removes it unless others continue from it."""
+    """Takes a turn out of the queues, and removes it unless others continue from it."""
     tx.delete([place])
-    name = place.split("/")[2]
+    name = place.rpartition("/")[2]
     head = _heads(tx, [name]).get(name)
-    if head and head.children:
+    if head is None:
+        return
+    tx.delete(_places(name, head))
+    if head.children:
         head.queued = False
         tx.put(f"head/{name}", head)
-    elif head:
+    else:
         _remove(tx, name, head)
 
 
 def _remove(tx: Transaction, name: str, head: Head) -> None:
     freed = head.size
     if turn := tx.get(f"turn/{name}"):
-        listing = turn["input"] + turn["output"]
-        places = _rows(tx, "item", {digest(turn["owner"], item_id) for item_id, _ in listing if item_id})
+        [inputs] = input_listings(tx, [turn]) or [[]]
+        listing = inputs + turn["output"]
+        places = rows_of(tx, "item", {digest(turn["owner"], item_id) for item_id, _ in listing if item_id})
         tx.delete(f"item/{item}" for item, (holder, _) in places.items() if holder == name)
-        bodies = {*(body for _, body in listing), *turn["shared"].values()}
-        for body, (count, size) in _rows(tx, "uses", bodies).items():
-            if count > 1:
-                tx.put(f"uses/{body}", [count - 1, size])
-            else:
-                tx.delete([f"uses/{body}", f"body/{body}"])
-                freed += size
+        freed += release(tx, {*(body for _, body in turn["input"] + turn["output"]), *turn["shared"].values()})
     tx.delete([f"head/{name}", f"turn/{name}"])
-    _grow(tx, -freed)
+    _grow(tx, head, -freed)
     for parent_name, parent in _heads(tx, head.ancestors[-1:]).items():
         parent.children -= 1
         tx.put(f"head/{parent_name}", parent)
@@ -206,30 +212,35 @@ def _remove(tx: Transaction, name: str, head: Head) -> None:
 def _index(tx: Transaction, owner: str, turn: str, listing: Listing) -> int:
     """An id stays with the turn that first had it. Returns the bytes added."""
     places = {digest(owner, item_id): [turn, body] for item_id, body in listing if item_id}
-    unknown = places.keys() - _rows(tx, "item", places).keys()
+    unknown = places.keys() - rows_of(tx, "item", places).keys()
     for name in unknown:
         tx.put(f"item/{name}", places[name])
     return len(unknown) * ROW_OVERHEAD
 
 
 def _enqueue(tx: Transaction, name: str, head: Head, used: float) -> None:
-    old, new = (f"queue/{int(moment * 1000):015d}/{name}" for moment in (head.used, used))
-    tx.delete([old])
-    tx.put(new, 0)
+    tx.delete(_places(name, head))
     head.used, head.queued = used, True
+    for place in _places(name, head):
+        tx.put(place, 0)
     tx.put(f"head/{name}", head)
 
 
-def _grow(tx: Transaction, size: int) -> None:
+def _places(name: str, head: Head) -> list[str]:
+    queues = ["queue"] if head.owner is None else ["queue", f"owned/{head.owner}"]
+    return [f"{queue}/{int(head.used * 1000):015d}/{name}" for queue in queues]
+
+
+def _grow(tx: Transaction, head: Head, size: int) -> None:
     tx.put("size", (tx.get("size") or 0) + size)
-
-
-def _items(tx: Transaction, listing: Listing) -> list[Json] | None:
-    wanted = {body for _, body in listing}
-    bodies = _rows(tx, "body", wanted)
-    if len(bodies) < len(wanted):
-        return None
-    return [{"id": item_id, **bodies[body]} if item_id else {**bodies[body]} for item_id, body in listing]
+    if head.owner is None:
+        return
+    row = f"share/{head.owner}"
+    # A turn can free a body that came in with a turn that was in no share.
+    if (share := (tx.get(row) or 0) + size) > 0:
+        tx.put(row, share)
+    else:
+        tx.delete([row])
 
 
 def _live(tx: Transaction, names: Iterable[str], cutoff: float) -> dict[str, Head]:
@@ -238,9 +249,4 @@ def _live(tx: Transaction, names: Iterable[str], cutoff: float) -> dict[str, Hea
 
 
 def _heads(tx: Transaction, names: Iterable[str]) -> dict[str, Head]:
-    return {name: Head(**row) for name, row in _rows(tx, "head", names).items()}
-
-
-def _rows(tx: Transaction, kind: str, names: Iterable[str]) -> dict[str, Any]:
-    rows = tx.get_many([f"{kind}/{name}" for name in names])
-    return {name[len(kind) + 1 :]: row for name, row in rows.items()}
+    return {name: Head(**row) for name, row in rows_of(tx, "head", names).items()}

@@ -1,7 +1,9 @@
 """Stored responses, each scoped to the key that made it. A foreign id looks exactly like an unknown one."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
@@ -10,6 +12,7 @@ from oci_proxy.state import response_rows as rows
 from oci_proxy.state.executor import StoreExecutor
 from oci_proxy.state.expiry import trusted_time
 from oci_proxy.state.limits import DAY
+from oci_proxy.state.response_items import digest
 from oci_proxy.state.store import Store, StoreError, T, Transaction, transact
 
 GUARDS = ["responses"]
@@ -24,6 +27,8 @@ class ResponseStore:
         self.settings = settings
         self._executor = executor
         self._has_failed = False  # The executor's health does not show this, since a full disk can still be read.
+        self._last_failure: StoreError | None = None
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def check_writable(self) -> None:
         """After a failure, raises until the store accepts a write again, so that no answer is paid for and lost."""
@@ -32,7 +37,10 @@ class ResponseStore:
             self._has_failed = False
 
     async def save(self, owner: str, response: Json, input_items: list[Json], previous_id: str | None) -> None:
-        """`input_items` are only this turn's. Durable on return. An id that is already stored is left as it is."""
+        """Durable on return. An id that is already stored is left as it is.
+
+        `input_items` are only this turn's, as they were sent. Those without a unique id get one when they are read.
+        """
 
         def job(store: Store) -> None:
             new = rows.NewTurn(owner, response, input_items, previous_id)
@@ -43,15 +51,19 @@ class ResponseStore:
             with suppress(StoreError):
                 self._trim(store, spared=new.name)
 
-        await self._run(job, ADVICE)
+        await self._run_in_turn(owner, job, ADVICE)
 
     async def get(self, owner: str, response_id: str) -> Json | None:
-        name = rows.digest(owner, response_id)
-        return await self._run(lambda store: self._read(store, lambda tx: rows.load(tx, name, self._cutoff(tx.now))))
+        name = digest(owner, response_id)
+
+        def job(store: Store) -> Json | None:
+            return self._read(store, lambda tx: rows.load(tx, name, self._cutoff(tx.now)))
+
+        return await self._run_in_turn(owner, job)
 
     async def history(self, owner: str, response_id: str) -> list[Json] | None:
         """Every item of the chain through this response, oldest first, or None. Renews the conversation."""
-        name = rows.digest(owner, response_id)
+        name = digest(owner, response_id)
 
         def job(store: Store) -> list[Json] | None:
             found = self._read(store, lambda tx: rows.conversation(tx, name, self._cutoff(tx.now), own_output=True))
@@ -59,11 +71,11 @@ class ResponseStore:
                 self._try_write(store, lambda tx: rows.renew(tx, [name], tx.now))
             return found[0] if found else None
 
-        return await self._run(job)
+        return await self._run_in_turn(owner, job)
 
     async def input_items(self, owner: str, response_id: str) -> list[Json] | None:
         """The history without this response's own output."""
-        name = rows.digest(owner, response_id)
+        name = digest(owner, response_id)
 
         def job(store: Store) -> list[Json] | None:
             found = self._read(store, lambda tx: rows.conversation(tx, name, self._cutoff(tx.now), own_output=False))
@@ -71,7 +83,7 @@ class ResponseStore:
                 self._try_write(store, lambda tx: rows.index_inputs(tx, owner, name, found[1]))
             return found[0] if found else None
 
-        return await self._run(job)
+        return await self._run_in_turn(owner, job)
 
     async def items(self, owner: str, ids: list[str]) -> dict[str, Json]:
         """Those of the items that are known. Renews the responses that hold them."""
@@ -82,11 +94,11 @@ class ResponseStore:
                 self._try_write(store, lambda tx: rows.renew(tx, holders, tx.now))
             return found
 
-        return await self._run(job) if ids else {}
+        return await self._run_in_turn(owner, job) if ids else {}
 
     async def delete(self, owner: str, response_id: str) -> bool:
         """Responses that continue from this one keep their whole history."""
-        name = rows.digest(owner, response_id)
+        name = digest(owner, response_id)
 
         def job(store: Store) -> bool:
             deleted = self._write(store, lambda tx: rows.delete(tx, name, self._cutoff(tx.now)))
@@ -94,17 +106,28 @@ class ResponseStore:
                 self._trim(store)
             return deleted
 
-        return await self._run(job)
+        return await self._run_in_turn(owner, job)
 
     async def sweep(self) -> bool:
         """Removes some of what has expired or must make room, and returns whether more may be left."""
         return await self._run(self._trim)
 
+    async def _run_in_turn(self, owner: str, job: Callable[[Store], T], advice: str = "") -> T:
+        """An owner has one job with the executor at a time, so another's job waits for at most one of them."""
+        turn, earlier_failure = self._turns.setdefault(owner, asyncio.Lock()), self._last_failure
+        async with turn:
+            # Jobs queued behind a failure do not each wait for a timeout.
+            if (failure := self._last_failure) and failure is not earlier_failure:
+                failure = failure.copy()
+                failure.message += advice
+                raise failure
+            return await self._run(job, advice)
+
     async def _run(self, job: Callable[[Store], T], advice: str = "") -> T:
         try:
             return await self._executor.run(job)
         except StoreError as error:
-            self._has_failed = True
+            self._has_failed, self._last_failure = True, error.copy()
             error.message += advice
             raise
 

@@ -15,7 +15,12 @@ SHAPES: dict[str, Any] = {
     },
     "usage": tuple[int, int, int, int, int, int, int, float],
     "worker": {"batch": int, "time": float},
-    "head": {"used": float, "ancestors": list[str], "size": int, "children": int, "queued": bool, "deleted": bool},
+    "head": {
+        "used": float, "ancestors": list[str], "size": int, "children": int, "queued": bool, "deleted": bool,
+        "owner": (str | None, None),
+    },
+    "block": Listing,
+    "share": int,
     "turn": {"owner": str, "response": dict, "shared": dict[str, str], "input": Listing, "output": Listing},
     "uses": tuple[int, int],
     "item": tuple[str, str],

@@ -4,8 +4,9 @@ import random
 import orjson
 import pytest
 
+from oci_proxy.apis.responses import with_ids
 from oci_proxy.settings import Settings
-from tests.state.support import DAY, message, refusal, response, save_turn, stored_rows, sweep_for_a_day, until
+from tests.state.support import DAY, message, refusal, response, save_turn, stored_rows, sweep, sweep_for_a_day, until
 
 
 def ids(items):
@@ -158,3 +159,75 @@ async def test_history_is_whole_or_absent_whatever_workers_do(start, location, c
     clock.now += 8 * DAY
     await sweep_for_a_day(workers[0], clock)
     assert stored_rows(location) == {"size": 0}
+
+
+def resent(count):
+    """A history with no ids, with ids, with one id twice, and with one item many times."""
+    items = [{"role": "user", "content": f"item {place}" if place % 7 else "again"} for place in range(count)]
+    return [{"id": f"own_{min(place, 300)}"} | item if place % 3 == 0 else item for place, item in enumerate(items)]
+
+
+async def test_a_resent_history_comes_back_whole_and_leaves_nothing(state, location):
+    counts = (3, 20, 21, 90, 259, 260, 345)
+    for count in counts:
+        await state.responses.save("a", response(count), resent(count), None)
+    await save_turn(state, 1, previous=345)
+    assert await state.responses.items("a", ["own_99"]) == {"own_99": resent(100)[99]}
+    assert await state.responses.items("a", ["item_345_342"]) == {
+        "item_345_342": {"id": "item_345_342", "role": "user", "content": "item 342"}
+    }
+    for count in counts:
+        assert await state.responses.input_items("a", f"resp_{count}") == with_ids(resent(count), f"resp_{count}")
+        await state.responses.delete("a", f"resp_{count}")
+    assert (await state.responses.history("a", "resp_1"))[:345] == with_ids(resent(345), "resp_345")
+    await state.responses.delete("a", "resp_1")
+    assert stored_rows(location) == {"size": 0}
+
+
+async def test_a_turn_writes_only_what_is_new_in_it(state, location):
+    await state.responses.save("a", response(1), resent(1000), None)
+    before = stored_rows(location)
+    await state.responses.save("a", response(2), resent(1002), None)
+    written = {name: row for name, row in stored_rows(location).items() if before.get(name) != row}
+    assert len(written) < 50 and len(orjson.dumps(written)) < 4000
+
+
+async def test_the_key_that_stores_most_makes_the_room(start, location, clock):
+    state = await start(location, responses={"max_bytes": 50_000})
+    await save_turn(state, 0, owner="a/b", text="x" * 15_000)
+    for number, size in enumerate([10_000] * 8 + [45_000], 1):
+        clock.now += 1
+        await save_turn(state, number, text="x" * size)
+        assert await state.responses.get("a", f"resp_{number}")
+    await sweep(state)
+    assert await state.responses.get("a/b", "resp_0") == response(0)
+    assert await state.responses.get("a", "resp_1") is None and space(location) < 50_000
+
+
+async def test_turns_in_no_share_make_room_oldest_first(start, location, clock):
+    state = await start(location, responses={"max_bytes": 50_000})
+    for number in range(4):
+        clock.now += 1
+        await save_turn(state, number, text="x" * 10_000)
+    rows = stored_rows(location)
+
+    def as_format_1_wrote_them(tx):
+        tx.delete(name for name in rows if name.startswith(("share/", "owned/")))
+        for name in tx.names("head/"):
+            tx.put(name, {field: value for field, value in rows[name].items() if field != "owner"})
+
+    await state.executor("test").write(as_format_1_wrote_them, "test")
+    await save_turn(state, 4, owner="b", text="x" * 10_000)
+    assert [bool(await state.responses.get("a", f"resp_{n}")) for n in range(4)] == [False, True, True, True]
+    assert await state.responses.get("b", "resp_4")
+
+
+async def test_one_keys_saves_do_not_queue_ahead_of_anothers(state):
+    order = []
+
+    async def save(number, owner):
+        await save_turn(state, number, owner=owner)
+        order.append(owner)
+
+    await asyncio.gather(*(save(number, "bulk") for number in range(20)), save(20, "person"))
+    assert order.index("person") == 1
