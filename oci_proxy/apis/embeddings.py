@@ -4,6 +4,8 @@ import base64
 import struct
 from typing import Any
 
+import orjson
+
 from oci_proxy.apis.fields import integer, invalid, one_of
 from oci_proxy.core.conversation import Json, Media
 from oci_proxy.core.tasks import EmbeddingRequest
@@ -65,5 +67,22 @@ def as_base64(vector: list[float]) -> str:
 
 
 def reply_body(model: str, vectors: list[Any], tokens: int) -> Json:
-    data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
-    return {"object": "list", "data": data, "model": model, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
+    return {"object": "list", "data": _entries(vectors, 0), **_summary(model, tokens)}
+
+
+def reply_part(vectors: list[Any], first_index: int) -> bytes:
+    """A run of the reply's text. The parts in order, and then `reply_end`, are the same JSON as `reply_body`."""
+    opening = b"," if first_index else b'{"object":"list","data":['
+    return opening + b",".join(map(orjson.dumps, _entries(vectors, first_index)))
+
+
+def reply_end(model: str, tokens: int) -> bytes:
+    return b"]," + orjson.dumps(_summary(model, tokens)).removeprefix(b"{")
+
+
+def _entries(vectors: list[Any], first_index: int) -> list[Json]:
+    return [{"object": "embedding", "index": at, "embedding": one} for at, one in enumerate(vectors, first_index)]
+
+
+def _summary(model: str, tokens: int) -> Json:
+    return {"model": model, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Collection
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, cast, runtime_checkable
 
 from oci_proxy.apis.base import Writer
 from oci_proxy.core.conversation import Json
@@ -31,10 +31,21 @@ class Sink(Protocol):
     async def end(self, events: list[ClientEvent]) -> None: ...
 
 
+@runtime_checkable
+class PartSink(Protocol):
+    """A sink that can also take one JSON reply in parts, so that a large one is never held whole."""
+
+    async def reply_part(self, data: bytes, *, is_last: bool) -> None: ...
+
+    async def break_off(self, error: ProxyError) -> None:
+        """Ends an unfinished reply in such a way that no client can take it for a whole one."""
+
+
 class Relay:
     """A stream starts with its first content or keep-alive, so that a quick failure is still a plain refusal."""
 
     _writer: Writer
+    _has_sent_parts = False
 
     def __init__(self, sink: Sink, keepalive_interval: float) -> None:
         self._sink = sink
@@ -48,6 +59,14 @@ class Relay:
 
     def reply(self, body: Json) -> Awaitable[None]:
         return self._sink.reply(body)
+
+    @property
+    def takes_parts(self) -> bool:
+        return isinstance(self._sink, PartSink)
+
+    def reply_part(self, data: bytes, *, is_last: bool = False) -> Awaitable[None]:
+        self._has_sent_parts = True
+        return cast(PartSink, self._sink).reply_part(data, is_last=is_last)
 
     def open_stream(self, writer: Writer, in_band: Collection[str]) -> None:
         """`in_band` lists the error codes that the stream reports in an event even if it has not started."""
@@ -68,7 +87,9 @@ class Relay:
     async def fail(self, error: ProxyError) -> None:
         self.close()
         with suppress(ConnectionError):
-            if self._has_started or error.code in self._in_band:
+            if self._has_sent_parts:
+                await cast(PartSink, self._sink).break_off(error)
+            elif self._has_started or error.code in self._in_band:
                 await self._sink.end(self._opening() + self._writer.fail(error))
             else:
                 await self._sink.refuse(error)

@@ -52,9 +52,20 @@ class HttpSink:
             await self._start_stream()
         await self.response.write_eof(sse.frames(events))
 
-    async def _start_stream(self) -> None:
+    async def reply_part(self, data: bytes, *, is_last: bool) -> None:
+        if not self._is_streaming:
+            await self._start_stream({"Content-Type": "application/json"})
+        await (self.response.write_eof(data) if is_last else self.response.write(data))
+
+    async def break_off(self, error: ProxyError) -> None:
+        """The JSON stays unclosed and the last chunk is never sent. The error is there for whoever reads the text."""
+        await self.response.write(b"\n" + orjson.dumps(openai.error_body(error)))
+        if transport := self._request.transport:
+            transport.close()
+
+    async def _start_stream(self, headers: dict[str, str] = _STREAM_HEADERS) -> None:
         self._is_streaming = True
-        self.response = web.StreamResponse(headers=_STREAM_HEADERS | reply_headers(self._request[RECORD]))
+        self.response = web.StreamResponse(headers=headers | reply_headers(self._request[RECORD]))
         await self.response.prepare(self._request)
 
 

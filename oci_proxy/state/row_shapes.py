@@ -16,7 +16,12 @@ SHAPES: dict[str, Any] = {
     "usage": tuple[int, int, int, int, int, int, int, float],
     "worker": {"batch": int, "time": float},
     "head": {
-        "used": float, "ancestors": list[str], "size": int, "children": int, "queued": bool, "deleted": bool,
+        "used": float,
+        "ancestors": list[str],
+        "size": int,
+        "children": int,
+        "queued": bool,
+        "deleted": bool,
         "owner": (str | None, None),
     },
     "block": Listing,

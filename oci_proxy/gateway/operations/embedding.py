@@ -14,11 +14,14 @@ from oci_proxy.core.events import Usage
 from oci_proxy.core.tasks import EmbeddingRequest
 from oci_proxy.formats import embed
 from oci_proxy.gateway.dispatch import Dispatcher
-from oci_proxy.gateway.fanout import run_all
+from oci_proxy.gateway.fanout import CALLS_AT_ONCE, run_all
 from oci_proxy.gateway.operations.base import Operation
+from oci_proxy.gateway.operations.embedding_reply import EmbeddingReply
 from oci_proxy.gateway.operations.token_ids import decode_tokens
 from oci_proxy.gateway.relay import Relay
 from oci_proxy.settings import Settings
+
+BYTES_PER_VECTOR = 64 * 1024  # 1,536 numbers as text, once from OCI and once for the client
 
 
 class Embed(Operation):
@@ -29,6 +32,13 @@ class Embed(Operation):
     def __init__(self, body: Json) -> None:
         self.model = filled(body, "model", str)
         self._body = body
+
+    @property
+    def reply_bytes(self) -> int:
+        """About the most memory that its vectors take at one time."""
+        given = self._body.get("input")
+        inputs = len(given) if type(given) is list and given and type(given[0]) is not int else 1
+        return min(inputs, CALLS_AT_ONCE * embed.MAX_INPUTS_PER_CALL) * BYTES_PER_VECTOR
 
     async def prepare(self, models: list[ServedModel], settings: Settings) -> list[ServedModel]:
         model = models[0]
@@ -46,20 +56,25 @@ class Embed(Operation):
 
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         batches = embed.batches(self._embedding, models[0].profile.context)
-        results = await run_all([partial(self._embed_batch, dispatcher, models, batch) for batch in batches])
-        vectors = [vector for result in results for vector in result]
-        tokens = (dispatcher.record.usage or Usage()).input
-        await relay.reply(embeddings.reply_body(self._body["model"], vectors, tokens))
+        reply = EmbeddingReply(relay, self._body["model"], len(batches))
+
+        async def embed_and_write(number: int) -> None:
+            await reply.add(number, await self._embed_batch(dispatcher, models, batches[number]))
+
+        await run_all([partial(embed_and_write, number) for number in range(len(batches))])
+        await reply.end((dispatcher.record.usage or Usage()).input)
 
     async def _embed_batch(
         self, dispatcher: Dispatcher, models: list[ServedModel], batch: EmbeddingRequest
-    ) -> list[orjson.Fragment]:
-        def read_vectors(reply: Json) -> list[orjson.Fragment]:
+    ) -> list[bytes]:
+        """Each input's vector, as the JSON that the client gets."""
+
+        def read_vectors(reply: Json) -> list[bytes]:
             floats, tokens = embed.decode(reply, batch)
             dispatcher.record.add_usage(Usage(tokens))
             # Each batch is encoded as it arrives, since 2,048 vectors take 100 MB as floats and would stall the loop.
             vectors = map(embeddings.as_base64, floats) if self._as_base64 else floats
-            return [orjson.Fragment(orjson.dumps(vector)) for vector in vectors]
+            return list(map(orjson.dumps, vectors))
 
         return await dispatcher.call(
             models, embed.PATH, lambda model: {"servingMode": model.serving_mode, **embed.encode(batch)}, read_vectors
