@@ -5,6 +5,17 @@ families:
   # Oracle says that these run in OCI. Grok runs at xAI and Gemini at Google, and any other model may run anywhere.
   - {match: ["meta.*", "cohere.*", "openai.gpt-oss*"], external: false}
 
+  # Any other model is taken to be an imported one, which may think in tags and has a strict chat template.
+  - match: ["meta.*", "xai.*", "google.gemini*", "openai.*", "cohere.*"]
+    system_anywhere: true
+    think_tags: false
+  - {match: ["meta.*"], refused_media: [image/svg+xml]}
+  - match: ["xai.*", "google.*", "openai.*", "cohere.*"]
+    refused_media: [
+      image/svg+xml, image/bmp, image/tiff, image/x-icon, image/vnd.*, application/vnd.*, application/msword,
+      application/zip,
+    ]
+
   - match: ["meta.*"]
     max_output: 4000 # On demand OCI accepts 4096, but Oracle documents 4,000.
     max_choices: 5
@@ -25,6 +36,7 @@ families:
     context: 512000
 
   - match: ["xai.*"]
+    named_roles: [user]
     max_output: 131072
     default_output: 32000
     media: [image]
@@ -47,7 +59,7 @@ families:
     reasoning: true
     efforts: [minimal, low, medium, high]
     refused: [verbosity]
-    repairs: [answer_calls, pair_calls, fill_call_text, need_user_turn]
+    repairs: [pair_calls, fill_call_text, need_user_turn, prompt_calls]
     schema_with_tools: false
     tool_name_start: A-Za-z_
     simplify_schemas: true
@@ -59,6 +71,7 @@ families:
   - {match: ["google.*flash-lite*"], reasoning: false}
 
   - {match: ["openai.*"], limit_field: maxCompletionTokens, max_choices: 5, default_output: 16000, media: [image], refused: [top_k]}
+  - {match: ["openai.*"], call_id_length: 40}
   - {match: ["openai.gpt-5*", "openai.o[1-9]*"], reasoning: true, default_output: 32000}
   - {match: ["openai.gpt-5*"], family: GPT-5.x, example: openai.gpt-5.4, context: 400000, max_output: 128000}
   - match: ["openai.gpt-5", "openai.gpt-5-*", "openai.o[1-9]*"]
@@ -69,6 +82,7 @@ families:
     family: gpt-oss
     example: openai.gpt-oss-120b
     limit_field: maxTokens
+    call_id_length: 64
     context: 128000
     default_output: 32000
     reasoning: true
@@ -81,7 +95,8 @@ families:
     max_output: 4000
     media: [image]
     ranges: {temperature: [0, 1], top_k: [0, 500], frequency_penalty: [0, 1], presence_penalty: [0, 1]}
-    repairs: [answer_calls, need_user_turn]
+    repairs: [need_user_turn]
+    named_roles: []
     schema_with_tools: false
     tool_name_characters: A-Za-z0-9_
     tool_name_start: A-Za-z_
@@ -111,6 +126,8 @@ families:
     context: 256000
     reasoning: true
     media: []
+
+  - {match: ["*mistral*", "*mixtral*", "*gemma*"], repairs: [alternate_roles]}
 
   - {match: ["*embed*"], kind: embedding, tools: false, reasoning: false, max_output: null, media: [image]}
   - {match: ["cohere.embed-*v3*"], family: Embed 3, example: cohere.embed-english-v3.0, context: 512, media: [], dimensions: [1024]}

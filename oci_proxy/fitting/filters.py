@@ -21,7 +21,7 @@ from oci_proxy.core.events import (
 Filter = Callable[[list[Event]], list[Event]]
 
 
-def _possible_start(text: str, markers: Collection[str]) -> int:
+def possible_start(text: str, markers: Collection[str]) -> int:
     """The index of the longest suffix of the text that could still grow into a marker."""
     start = len(text)
     for marker in markers:
@@ -71,7 +71,7 @@ class StopSequences:
         if found := [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
             _, end, self.matched[event.choice] = min(found)
         else:
-            end = _possible_start(text, self._stops)
+            end = possible_start(text, self._stops)
             self._held[event.choice] = text[end:]
         return text[:end]
 
@@ -117,7 +117,7 @@ class ToolCallTags:
         while text:
             start = text.find(self.OPEN)
             if start < 0:
-                start = _possible_start(text, (self.OPEN,))
+                start = possible_start(text, (self.OPEN,))
             if start:
                 found.append(Text(text[:start], event.choice))
             tagged, closed, text = text[start:].partition(self.CLOSE)

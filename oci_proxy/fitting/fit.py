@@ -12,6 +12,7 @@ from oci_proxy.core.conversation import Conversation, Json, Tool, ToolCall, Tool
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.events import Event
 from oci_proxy.fitting.filters import AnswerCall, Filter, StopSequences, ToolCallTags, restore_tool_names
+from oci_proxy.fitting.openings import opening_filters
 from oci_proxy.fitting.schema import SchemaTooLarge, simplify
 from oci_proxy.fitting.tuning import fit_options
 from oci_proxy.fitting.turns import fit_turns
@@ -70,7 +71,7 @@ def fit(
     _fit_schemas(fitted, profile, chat_format, schema_bytes)
     originals = _rename_tools(fitted, profile)
 
-    filters: list[Filter] = []
+    filters = opening_filters(conversation, profile)
     # The proxy applies stop sequences even where OCI does, because Cohere leaves the match in its text and no format
     # says which sequence matched.
     stops = StopSequences(wanted["stop"]) if wanted.get("stop") else None

@@ -3,13 +3,18 @@
 import re
 from dataclasses import replace
 
-from oci_proxy.core.conversation import Conversation, Media, Turn
+from oci_proxy.core.conversation import Conversation, Turn
 from oci_proxy.core.errors import BadRequest, ProxyError
-from oci_proxy.settings import ModelDefinition
+from oci_proxy.fitting.exchanges import exchanges_as_text
+from oci_proxy.fitting.media import fit_media
+from oci_proxy.fitting.turns import prefill_of
+from oci_proxy.settings import ModelDefinition, Profile
 from oci_proxy.settings.models import PromptFormat
 
 
-def apply_prompt_format(conversation: Conversation, definition: ModelDefinition) -> Conversation:
+def apply_prompt_format(
+    conversation: Conversation, definition: ModelDefinition, adjusted: dict[str, str]
+) -> Conversation:
     template = definition.prompt_format
     if template is None:
         return conversation
@@ -17,16 +22,18 @@ def apply_prompt_format(conversation: Conversation, definition: ModelDefinition)
         problem = f"The model '{definition.name}' has no chat format. Send its prompt to /v1/completions."
         raise ProxyError(404, problem, code="model_not_found", param="model")
     if isinstance(template, PromptFormat) and conversation.source != "verbatim":
-        conversation = replace(conversation, turns=[Turn("user", [_render(conversation, template)])])
+        if conversation.tools:
+            raise BadRequest("'tools' cannot be used with a model that has a prompt_format.", "tools")
+        turns = fit_media(conversation.turns, definition.name, Profile(media=[]), adjusted)
+        prompt = _render(exchanges_as_text(turns, adjusted), prefill_of(turns), template)
+        conversation = replace(conversation, turns=[Turn("user", [prompt])])
     return replace(conversation, raw_prompt=True)
 
 
-def _render(conversation: Conversation, template: PromptFormat) -> str:
-    turns = conversation.turns
-    if conversation.tools or any(turn.role == "tool" or turn.calls for turn in turns):
-        raise BadRequest("'tools' cannot be used with a model that has a prompt_format.", "tools")
-    if any(type(part) is Media for turn in turns for part in turn.parts):
-        raise BadRequest("'messages' must hold only text for a model that has a prompt_format.", "messages")
+def _render(turns: list[Turn], prefill: str, template: PromptFormat) -> str:
+    ending = template.trailing_assistant
+    if prefill:  # The model's turn is left open, so that it continues the text.
+        turns, ending = turns[:-1], template.assistant.partition("{instruction}")[0] + prefill
     systems = [turn.text for turn in turns if turn.role == "system"]
     if len(systems) > 1:
         raise BadRequest("'messages' may hold only one system message for a model with a prompt_format.", "messages")
@@ -52,4 +59,4 @@ def _render(conversation: Conversation, template: PromptFormat) -> str:
             system = ""
         elif turn.role == "assistant":
             pieces.append(fill(template.assistant, turn.text))
-    return "".join(pieces) + template.trailing_assistant
+    return "".join(pieces) + ending

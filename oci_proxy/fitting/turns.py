@@ -1,124 +1,171 @@
-"""Fits a conversation's turns to a model: the media that it takes, and the histories that it accepts."""
+"""Turns any history into one that a model accepts, with the same meaning.
 
-import base64
+Each step takes linear time. A step leaves earlier turns alone when a turn is added, so that prompt caches keep hitting;
+docs/models.md lists the exceptions.
+"""
+
+import re
 from dataclasses import replace
+from itertools import groupby, takewhile
 
 from oci_proxy.core.conversation import Media, Part, Thought, ToolCall, Turn
 from oci_proxy.core.errors import BadRequest
+from oci_proxy.fitting.exchanges import exchanges_as_text, repair_exchanges, split_into_pairs
+from oci_proxy.fitting.media import fit_media, media_in
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.settings import Profile
 
 # OCI answers an empty text part with a slow 500, so a turn that must stay gets a stand-in.
 NO_TEXT = "."
 NO_OUTPUT = "(no output)"
-NO_RESULT = "(no result was returned)"
 MEDIA_FOLLOWS = "(see the attachment that follows)"
+SYSTEM_LABEL = "[System message]"
+CONTINUE = "Continue."
+CONTINUE_PREFILL = "Continue your last message from exactly where it stops. Write only the rest, and repeat none of it."
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def fit_turns(
     turns: list[Turn], model_name: str, profile: Profile, chat_format: ChatFormat, adjusted: dict[str, str]
 ) -> list[Turn]:
+    """The turns to send. What was changed is noted in `adjusted`."""
+    has_prefill = bool(prefill_of(turns))
+    if media_in(turns):
+        turns = fit_media(turns, model_name, profile, adjusted)
+    if profile.tools:
+        turns = repair_exchanges(turns, profile.call_id_length, adjusted, in_call_order=chat_format.call_ids)
+    else:
+        turns = exchanges_as_text(turns, adjusted)
+    if "pair_calls" in profile.repairs:
+        turns = split_into_pairs(turns)
+    turns = _fit_parts(turns, profile, adjusted)
+    if not turns:
+        raise BadRequest("'messages' holds no content.", "messages")
+    turns = _fit_roles(turns, profile, adjusted)
+    if turns[-1].role == "assistant":  # No format has a way to leave a turn open.
+        if has_prefill:
+            adjusted["messages.prefill"] = "emulated"
+        turns.append(Turn("user", [CONTINUE_PREFILL if has_prefill else CONTINUE]))
+    return turns
+
+
+def prefill_of(turns: list[Turn]) -> str:
+    """The start of the answer, if the client has written one as the last turn."""
+    return turns[-1].text if turns and turns[-1].role == "assistant" and not turns[-1].calls else ""
+
+
+def _fit_parts(turns: list[Turn], profile: Profile, adjusted: dict[str, str]) -> list[Turn]:
     fitted: list[Turn] = []
     displaced: list[Part] = []  # Only a user turn may hold media, so media from other turns waits here.
-    images = 0
+    is_plain = (str,) if "fill_call_text" in profile.repairs else (str, ToolCall)
     for turn in turns:
         if displaced and turn.role != "tool":
             fitted.append(Turn("user", displaced))
             displaced = []
-        if len(turn.parts) == 1 and type(turn.parts[0]) in (str, ToolCall) and turn.parts[0]:
+        parts = turn.parts
+        if len(parts) == 1 and type(parts[0]) in is_plain and parts[0] and not turn.name:
             fitted.append(turn)  # Most turns need no change, and take this fast path.
-            continue
-        parts: list[Part] = []
-        for part in turn.parts:
-            if type(part) is Media:
-                part = _fit_media(part, model_name, profile, chat_format)
-            if type(part) is Media:
-                images += part.kind == "image"
-                if part.detail not in (None, "auto"):
-                    adjusted["detail"] = "dropped"  # OCI lists other values, but supports only AUTO.
-                (parts if turn.role == "user" else displaced).append(part)
-            elif part and (profile.reasoning or type(part) is not Thought):
-                parts.append(part)
-        if turn.role == "tool" and not parts:
-            parts = [MEDIA_FOLLOWS if any(type(part) is Media for part in turn.parts) else NO_OUTPUT]
-        elif turn.role == "user" and not parts:
-            parts = [NO_TEXT]
-        if any(type(part) is not Thought for part in parts):
-            fitted.append(Turn(turn.role, parts, turn.name, turn.call_id))
+        elif kept := _fit_turn(turn, displaced, profile, adjusted):
+            fitted.append(kept)
     if displaced:
         fitted.append(Turn("user", displaced))
-    if profile.max_images and images > profile.max_images:
-        raise BadRequest(f"'messages' holds {images} images, and {model_name} takes {profile.max_images}.", "messages")
-    if not fitted:
-        raise BadRequest("'messages' holds no content.", "messages")
-    return _repair(fitted, profile) if profile.repairs else fitted
+    return fitted
 
 
-def _fit_media(media: Media, model_name: str, profile: Profile, chat_format: ChatFormat) -> Media | str:
-    if media.kind in profile.media and media.kind in chat_format.media:
-        if profile.media_links or media.url.startswith("data:"):
-            return media
-        problem = f"{model_name} takes {media.kind} input only as a data: URI, and the proxy fetches no addresses."
-    elif (text := plain_text(media.url)) is not None:
-        return text
-    else:
-        problem = f"'messages' holds {media.kind} input, which {model_name} does not take."
-    raise BadRequest(problem, "messages", "unsupported_content")
-
-
-def plain_text(url: str) -> str | None:
-    """The content of a text file in a data: URI, or None. Any model can read that as ordinary text."""
-    if not url.startswith(("data:text/", "data:application/json")):
+def _fit_turn(turn: Turn, displaced: list[Part], profile: Profile, adjusted: dict[str, str]) -> Turn | None:
+    """The turn as it is sent, or None if it says nothing. Media that it may not hold is added to `displaced`."""
+    role, name = turn.role, turn.name
+    parts: list[Part] = []
+    for part in turn.parts:
+        if type(part) is Media and role != "user":
+            displaced.append(part)
+        elif type(part) is Thought and not (profile.reasoning or profile.think_tags):
+            adjusted["messages.reasoning"] = "dropped"
+        elif part:
+            parts.append(part)
+    kinds = set(map(type, parts))
+    if role == "tool" and not parts:
+        parts = [MEDIA_FOLLOWS if Media in map(type, turn.parts) else NO_OUTPUT]
+    elif role == "user" and not parts:
+        parts = [NO_TEXT]
+    elif kinds <= {Thought}:
         return None
-    try:
-        return base64.b64decode(url.partition(";base64,")[2]).decode("utf-8-sig") or None
-    except ValueError:
-        return None
+    if name and not (role in profile.named_roles and _NAME.fullmatch(name)):
+        adjusted["messages.name"] = "text"
+        parts, name = _labelled(f"{name}:", parts), None
+    elif ToolCall in kinds and str not in kinds and "fill_call_text" in profile.repairs:
+        parts.insert(0, NO_TEXT)
+    return Turn(role, parts, name, turn.call_id)
 
 
-def _repair(turns: list[Turn], profile: Profile) -> list[Turn]:
-    if "need_user_turn" in profile.repairs and all(turn.role == "system" for turn in turns):
-        return [*turns[:-1], replace(turns[-1], role="user")]
-    repaired: list[Turn] = []
-    at = 0
-    while at < len(turns):
-        turn, at = turns[at], at + 1
-        if turn.role != "assistant" or not turn.calls:
-            repaired.append(turn)
-            continue
-        turn = replace(turn, parts=list(turn.parts))
-        while at < len(turns) and turns[at].role == "assistant":  # Some clients send one message per call.
-            turn.parts += turns[at].parts
-            at += 1
-        calls = turn.calls
-        results: list[Turn] = []
-        between: list[Turn] = []
-        while at < len(turns) and turns[at].role != "assistant":
-            (results if turns[at].role == "tool" else between).append(turns[at])
-            at += 1
-        if "answer_calls" in profile.repairs:
-            answered = {result.call_id for result in results}
-            results += [Turn("tool", [NO_RESULT], call_id=call.id) for call in calls if call.id not in answered]
-        exchange = _pairs(turn, calls, results) if "pair_calls" in profile.repairs else [turn, *results]
-        if "fill_call_text" in profile.repairs:
-            exchange = [
-                replace(one, parts=[NO_TEXT, *one.parts]) if one.role == "assistant" and not one.text else one
-                for one in exchange
-            ]
-        repaired += exchange + between
-    return repaired
+def _labelled(label: str, parts: list[Part]) -> list[Part]:
+    for at, part in enumerate(parts):
+        if type(part) is str:
+            return [*parts[:at], f"{label} {part}", *parts[at + 1 :]]
+    return [label, *parts]
 
 
-def _pairs(turn: Turn, calls: list[ToolCall], results: list[Turn]) -> list[Turn]:
-    """Split parallel calls into pairs of one call and its result. The turn's text goes with its first call."""
-    waiting: dict[str | None, list[Turn]] = {}
-    for result in results:
-        waiting.setdefault(result.call_id, []).append(result)
-    said: list[Part] = [part for part in turn.parts if type(part) is not ToolCall]
-    pairs = []
-    for call in calls:
-        pairs.append(replace(turn, parts=[*said, call]))
-        if waiting.get(call.id):
-            pairs.append(waiting[call.id].pop(0))
-        said = []
-    return pairs + [stray for strays in waiting.values() for stray in strays]
+def _fit_roles(turns: list[Turn], profile: Profile, adjusted: dict[str, str]) -> list[Turn]:
+    repairs = profile.repairs
+    if ("need_user_turn" in repairs or not profile.system_anywhere) and all(turn.role == "system" for turn in turns):
+        turns = [*turns[:-1], replace(turns[-1], role="user")]
+    if not profile.system_anywhere:
+        turns = _with_one_system(turns, adjusted)
+    if "prompt_calls" in repairs:
+        turns = _with_prompted_calls(turns, adjusted)
+    if "alternate_roles" in repairs:
+        turns = _alternating(turns, adjusted)
+    return turns
+
+
+def _with_one_system(turns: list[Turn], adjusted: dict[str, str]) -> list[Turn]:
+    """A later system message stays in its place as a user turn, since moving it up would spoil the prompt cache."""
+    fitted = list(takewhile(lambda turn: turn.role == "system", turns))
+    rest = turns[len(fitted) :]
+    if len(fitted) > 1:
+        adjusted["messages.system"] = "merged"
+        fitted = [Turn("system", ["\n\n".join(map(_spoken, fitted))])]
+    for turn in rest:
+        if turn.role == "system":
+            adjusted["messages.later_system"] = "text"
+            turn = Turn("user", _labelled(SYSTEM_LABEL, turn.parts), turn.name)
+        fitted.append(turn)
+    return fitted
+
+
+def _spoken(turn: Turn) -> str:
+    return f"{turn.name}: {turn.text}" if turn.name else turn.text
+
+
+def _with_prompted_calls(turns: list[Turn], adjusted: dict[str, str]) -> list[Turn]:
+    """Google takes a call only directly after a user turn or a result."""
+    fitted = []
+    is_prompted = False
+    for turn in turns:
+        if turn.role == "assistant":
+            if not is_prompted and turn.calls:
+                adjusted["messages.user"] = "added"
+                fitted.append(Turn("user", [CONTINUE]))
+            is_prompted = False
+        elif turn.role != "system":
+            is_prompted = True
+        fitted.append(turn)
+    return fitted
+
+
+def _alternating(turns: list[Turn], adjusted: dict[str, str]) -> list[Turn]:
+    """Some chat templates want a user turn first, and an assistant turn between any two user turns or results."""
+    fitted: list[Turn] = []
+    previous = "system"
+    for role, group in groupby(turns, lambda turn: turn.role):
+        same = list(group)
+        if (previous, role) in (("system", "assistant"), ("tool", "user")):
+            adjusted["messages.roles"] = "alternated"
+            fitted.append(Turn("user" if role == "assistant" else "assistant", [NO_TEXT]))
+        if len(same) > 1 and role in ("user", "assistant"):
+            adjusted["messages.roles"] = "alternated"
+            spoken = (_labelled(f"{turn.name}:", turn.parts) if turn.name else turn.parts for turn in same)
+            same = [Turn(role, [part for parts in spoken for part in parts])]
+        fitted += same
+        previous = role
+    return fitted

@@ -20,6 +20,7 @@ class ChatFormat:
     plain_schemas: bool = False  # If true, tool schemas must be simplified first.
     forces_calls: bool = True
     names_calls: bool = True
+    call_ids: bool = True  # If false, each result repeats its call, so the order of results does not matter.
 
     def encode(self, conversation: Conversation, *, stream: bool) -> Json:
         """The `chatRequest` for a conversation that has been fitted to this format."""

@@ -1,22 +1,22 @@
 """OCI's COHERE chat format: one message, a history, and tool calls without ids."""
 
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, assert_never
 
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Conversation, Json, OutputFormat, Tool, ToolCall, Turn
-from oci_proxy.core.errors import BadRequest
 from oci_proxy.formats.base import SHARED_OPTIONS, ChatFormat
 from oci_proxy.formats.collector import Collector
 
 OPTIONS = SHARED_OPTIONS | {"stop": "stopSequences"}
 BLANK = " "  # OCI refuses a history entry with an empty message.
+CONTINUE = "Continue."
 _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "array": "List"}
 
 
 def encode(conversation: Conversation) -> Json:
     preamble, history = _history(conversation.turns)
-    last = history.pop() if history and history[-1]["role"] != "CHATBOT" else {"message": "Continue."}
+    last = history.pop() if history else {"message": CONTINUE}
     request: Json = {"message": last.get("message", "")}
     if "toolResults" in last:
         request["toolResults"] = last["toolResults"]
@@ -38,17 +38,13 @@ def response_format(output: OutputFormat) -> Json:
 
 
 def _history(turns: list[Turn]) -> tuple[list[str], list[Json]]:
-    preamble: list[str] = []
+    preamble = [turn.text for turn in takewhile(lambda turn: turn.role == "system", turns)]
     history: list[Json] = []
     calls: dict[str | None, Json] = {}
-    groups = [(role, list(group)) for role, group in groupby(turns, lambda turn: turn.role)]
-    for at, (role, group) in enumerate(groups):
-        following = groups[at + 1][0] if at + 1 < len(groups) else None
-        # The history cannot hold a system message in these places.
-        if role == "system" and (at == 0 or following in (None, "tool")):
-            preamble += [turn.text for turn in group]
-        elif role == "tool":
-            history.append({"role": "TOOL", "toolResults": [_result(turn, calls) for turn in group]})
+    for role, group in groupby(_with_the_question_last(turns[len(preamble) :]), lambda turn: turn.role):
+        if role == "tool":
+            results = [{"call": calls[turn.call_id], "outputs": [{"output": turn.text}]} for turn in group]
+            history.append({"role": "TOOL", "toolResults": results})
         elif role == "assistant":
             for turn in group:
                 history.append({"role": "CHATBOT", "message": turn.text or BLANK})
@@ -64,16 +60,24 @@ def _history(turns: list[Turn]) -> tuple[list[str], list[Json]]:
     return preamble, history
 
 
+def _with_the_question_last(turns: list[Turn]) -> list[Turn]:
+    """A request ends in a message or in results, so system turns after those move to just before them."""
+    end = len(turns)
+    while end and turns[end - 1].role == "system":
+        end -= 1
+    if end == len(turns):
+        return turns
+    start = end - 1
+    while turns[start].role == "tool":
+        start -= 1
+    if turns[end - 1].role == "assistant":
+        return [*turns, Turn("user", [CONTINUE])]
+    return turns[:start] + turns[end:] + turns[start:end]
+
+
 def _call(call: ToolCall) -> Json:
     parameters = jsonio.as_object(call.arguments)
     return {"name": call.name, "parameters": {"arguments": call.arguments} if parameters is None else parameters}
-
-
-def _result(turn: Turn, calls: dict[str | None, Json]) -> Json:
-    if turn.call_id not in calls:
-        problem = f"A tool result's tool_call_id ({str(turn.call_id)[:80]}) matches no earlier tool call."
-        raise BadRequest(problem, "messages")
-    return {"call": calls[turn.call_id], "outputs": [{"output": turn.text}]}
 
 
 def _tool(tool: Tool) -> Json:
@@ -103,7 +107,7 @@ def read_event(event: Json, out: Collector) -> None:
     """
     final = "chatHistory" in event or bool(event.get("finishReason")) or ("finishReason" in event and "usage" in event)
     calls: Any = event.get("toolCalls")
-    if not (final or calls) or not out.has_text:
+    if not (final or calls) or not out.said:
         out.text(event.get("text"))
     if calls:
         known = out.opened_calls
@@ -112,6 +116,8 @@ def read_event(event: Json, out: Collector) -> None:
                 known.remove((name, parameters))
             else:
                 out.call(None, name, parameters, whole=True)
+    if "citations" in event or "documents" in event:
+        out.sources.read_cohere(event)
     if final:
         out.finish(event.get("finishReason"), event.get("errorMessage"))
 
@@ -121,5 +127,14 @@ def read_whole(response: Json, out: Collector) -> None:
 
 
 FORMAT = ChatFormat(
-    "COHERE", OPTIONS, (), encode, read_event, read_whole, plain_schemas=True, forces_calls=False, names_calls=False
+    "COHERE",
+    OPTIONS,
+    (),
+    encode,
+    read_event,
+    read_whole,
+    plain_schemas=True,
+    forces_calls=False,
+    names_calls=False,
+    call_ids=False,
 )

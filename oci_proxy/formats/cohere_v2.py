@@ -80,6 +80,8 @@ def read_event(event: Json, out: Collector, *, whole: bool = False) -> None:
     for call in message.get("toolCalls") or ():
         function = call.get("function") or {}
         out.call(call.get("id"), function.get("name"), function.get("arguments"), whole=whole)
+    if message.get("citations"):
+        out.sources.read_cohere(message)
     for scored in event.get("logProbabilities") or ():
         score = TokenScore(str(scored.get("text") or ""), float(sum(scored.get("logProbabilities") or ())), [])
         out.events.append(Logprobs([score]))

@@ -10,6 +10,7 @@ from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import bad_reply
 from oci_proxy.core.events import CallArguments, CallStart, Event, Finish, FinishReason, Reasoning, Refusal, Text, Usage
+from oci_proxy.formats.citations import Sources
 from oci_proxy.formats.errors import TOO_FEW_CHOICES, generation_failed
 
 # Open WebUI fails on a stream line above 128 KiB, and a character can take six bytes in JSON.
@@ -40,7 +41,7 @@ class Collector:
         self.events: list[Event] = []
         self.piece_size = MAX_PIECE_LENGTH
         self.usage: Usage | None = None
-        self.has_text = False
+        self.said = bytearray()  # This is the text of the choice that is being read, which sources point into.
         self.characters = 0  # This gives an estimate if OCI never reports the usage.
         self.choice = 0  # This is the index of the choice that is being read.
         self.choices = choices
@@ -48,7 +49,8 @@ class Collector:
         self._calls: dict[int, list[_Call]] = {}
         self._open_call: dict[int, _Call] = {}
         self._reasons: dict[int, str] = {}
-        self._seen = {0}
+        self._seen = {0: self.said}
+        self._sources: dict[int, Sources] = {}
 
     @property
     def finished(self) -> bool:
@@ -63,11 +65,15 @@ class Collector:
     def opened_calls(self) -> list[tuple[str, Any]]:
         return [(call.start.name, call.arguments) for call in self._calls.get(self.choice, ())]
 
+    @property
+    def sources(self) -> Sources:
+        return self._sources.setdefault(self.choice, Sources(self.choice))
+
     def select(self, index: Any) -> None:
         if type(index) is not int or not 0 <= index < self.choices:
             raise bad_reply("holds a choice that was not asked for")
         self.choice = index
-        self._seen.add(index)
+        self.said = self._seen.setdefault(index, bytearray())
 
     def text(self, text: Any, kind: type[Text | Reasoning | Refusal] = Text) -> None:
         if not text:
@@ -75,9 +81,9 @@ class Collector:
         if type(text) is not str:
             raise bad_reply("holds text that is not a string")
         if kind is Text:
-            self.has_text = True
-        self.characters += len(text)
-        if len(text) <= self.piece_size:
+            self.said += text.encode()
+        self.characters += (length := len(text))
+        if length <= self.piece_size:
             self.events.append(kind(text, self.choice))
         else:
             self.events += [kind(piece, self.choice) for piece in self._pieces(text)]
@@ -152,6 +158,8 @@ class Collector:
                     self._announce(call)
                 if not call.streaming:
                     self._send_arguments(call, _repaired("".join(call.received)))
+        for sources in self._sources.values():
+            self.events += sources.citations()
         fallback = next(iter(self._reasons.values()), "stop")
         for choice in range(self.choices):
             reason = self._reasons.get(choice, fallback)

@@ -20,6 +20,7 @@ OPTIONS = SHARED_OPTIONS | {
     "prediction": "prediction",
     "web_search_options": "webSearchOptions",
 }
+_ROLES = {"system": "SYSTEM", "user": "USER", "assistant": "ASSISTANT", "tool": "TOOL"}
 
 
 def encode(conversation: Conversation) -> Json:
@@ -58,9 +59,14 @@ def _shaped_options(options: Json) -> Json:
 
 
 def _message(turn: Turn) -> Json:
-    message: Json = {"role": turn.role.upper()}
+    parts = turn.parts
+    if len(parts) == 1 and type(parts[0]) is str and not turn.name:  # Most turns are bare text, and take this path.
+        if turn.call_id is None:
+            return {"role": _ROLES[turn.role], "content": [{"type": "TEXT", "text": parts[0]}]}
+        return {"role": "TOOL", "content": [{"type": "TEXT", "text": parts[0]}], "toolCallId": turn.call_id}
+    message: Json = {"role": _ROLES[turn.role]}
     content: list[Json] = []
-    for part in turn.parts:
+    for part in parts:
         if isinstance(part, str):
             content.append({"type": "TEXT", "text": part})
         elif isinstance(part, ToolCall):
@@ -104,6 +110,8 @@ def read_event(event: Json, out: Collector, *, whole: bool = False) -> None:
             _read_rest(message, out, whole)
     if logprobs := event.get("logprobs"):
         _read_logprobs(logprobs, out)
+    if "groundingMetadata" in event:
+        out.sources.read_grounding(event["groundingMetadata"] or {}, out.said)
     if whole or event.get("finishReason"):
         out.finish(event.get("finishReason"), event.get("errorMessage"), indexed=whole or index is not None)
 

@@ -8,6 +8,7 @@ from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.deadlines import Deadlines
 from oci_proxy.gateway.in_flight import InFlightLimiter
 from oci_proxy.gateway.memory import MemoryBudget
+from oci_proxy.gateway.pdfs import PdfReader
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.snapshot import ConfigSnapshot
 from oci_proxy.settings import Settings
@@ -24,6 +25,7 @@ class Gateway:
         self.state = State(settings)
         self.in_flight = InFlightLimiter(settings)
         self.memory = MemoryBudget(settings.limits)
+        self.pdfs = PdfReader()
         self.deadlines = Deadlines()
         self.started = time.time()
         self.ready = False
@@ -43,7 +45,7 @@ class Gateway:
     async def aclose(self) -> None:
         self.ready = False
         closing = [task or config.aclose() for config, task in self._retiring.items()]
-        await asyncio.gather(self.config.aclose(), self.state.aclose(), *closing)
+        await asyncio.gather(self.config.aclose(), self.state.aclose(), self.pdfs.aclose(), *closing)
         self.memory.thread.shutdown(wait=False)
 
     async def reload(self, settings: Settings) -> None:

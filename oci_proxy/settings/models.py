@@ -66,8 +66,20 @@ class Profile(Section):
     """Max images in a request."""
     media_links: bool = True
     """Whether it takes web addresses as well as `data:` URIs."""
-    repairs: list[Literal["answer_calls", "pair_calls", "fill_call_text", "need_user_turn"]] = []
-    """History repairs: a result for every call, each result right after its call, text beside calls, a user turn."""
+    refused_media: list[str] = []
+    """Media types, or patterns such as `application/vnd.*`, that it does not take although it takes their kind."""
+    repairs: list[
+        Literal["answer_calls", "pair_calls", "fill_call_text", "need_user_turn", "prompt_calls", "alternate_roles"]
+    ] = []
+    """The [history repairs](models.md#histories) that only some models need."""
+    system_anywhere: bool = False
+    """Whether it takes several system messages, in any place. If not, it gets one, at the start."""
+    named_roles: list[Literal["system", "user", "assistant"]] = ["system", "user", "assistant"]
+    """The roles whose messages may have a `name`. On others, the name goes into the text."""
+    call_id_length: int = Field(64, ge=9)
+    """The longest id of a tool call. A longer one is replaced."""
+    think_tags: bool = True
+    """Turn a leading `<think>` block into reasoning. It is off for the vendors that OCI serves on demand."""
     tool_name_characters: str = "A-Za-z0-9_-"
     """Allowed in a tool's name. Other names are changed on the way in and restored on the way out."""
     tool_name_start: str = "A-Za-z0-9_-"
@@ -182,6 +194,8 @@ class ModelDefinition(Section):
     """Shown in the model list. Default: OCI's date."""
     retires_at: datetime | None = None
     """Shown in the model list, and stops nothing. Default: OCI's date."""
+    media_model: str | None = None
+    """The model that serves a request whose newest media this one does not take, if the key may use it."""
     defaults: dict[str, Any] = {}
     """Request parameters, by their OpenAI names, used where the client sets none."""
     profile: Profile = Field(default_factory=Profile)
@@ -212,6 +226,8 @@ class ModelDefinition(Section):
             raise SettingError("needs a model whose weight is above 0", "split")
         if self.split and (extra := sorted(self.model_dump(exclude_defaults=True).keys() - _SPLIT_FIELDS)):
             raise SettingError("does not apply to a `split`. Set it on the models that the split names", extra[0])
+        if self.media_model == self.name:
+            raise SettingError("must name another model", "media_model")
         if self.endpoint_id and "://" in self.endpoint_id:
             raise SettingError(
                 "must be an OCID, which starts with ocid1.generativeaiendpoint, not a URL", "endpoint_id"

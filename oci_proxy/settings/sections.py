@@ -250,6 +250,10 @@ class Limits(Section):
     """Seconds that a request waits for memory before a 429."""
     schema_bytes: PositiveInt = MIB
     """A tool or output schema after inlining references; all of a request's may take four times this."""
+    pdf_pages: PositiveInt = 300
+    """Pages of a PDF that are turned into text, for a model that takes no documents."""
+    pdf_timeout: PositiveInt = Field(30, le=3600)
+    """Whole seconds for reading one PDF. The pages that were read by then are used."""
     reply_bytes: PositiveInt = 64 * MIB
     """One event from OCI, or one whole reply."""
     client_buffer_bytes: PositiveInt = MIB

@@ -285,7 +285,6 @@ async def test_bad_input_is_named_and_never_reaches_oci(proxy, oci):
         ({"messages": [user("x"), {"role": "tool", "content": "9"}]}, "messages[1].tool_call_id"),
         ({"messages": [user([{"type": "hologram"}])]}, "messages[0].content[0].type"),
         ({"messages": [user([{"type": "file", "file": {"file_id": "f"}}])]}, "messages[0].content[0].file.file_id"),
-        ({"model": COHERE, "messages": [user("x"), result("lost", "9")]}, "messages"),
         ({"model": None}, "model"),
         ({"model": "cohere.embed-v4.0"}, "model"),
         ({"temperature": "hot"}, "temperature"),

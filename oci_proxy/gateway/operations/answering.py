@@ -112,7 +112,7 @@ class _Job:
     async def _adjust_until_accepted(self, target: Target[ServedModel], is_retry: bool) -> list[Event]:
         """If OCI refuses an option, learn from the refusal and send the request again without it."""
         model = target.model
-        conversation = apply_prompt_format(self._conversation, model.definition)
+        conversation = apply_prompt_format(self._conversation, model.definition, self._record.adjusted)
         known = profile = model.profile
         adjustments = 0
         while True:

@@ -5,6 +5,7 @@ from typing import Literal, assert_never
 from oci_proxy.apis import chat, completions, messages
 from oci_proxy.core.conversation import Json
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.operations.attachments import Attachments
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.embedding import Embed
 from oci_proxy.gateway.operations.generation import Generate
@@ -42,6 +43,7 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
             return Moderate(body)
         case _:
             assert_never(api)
+    generate.attachments = Attachments(gateway.config, caller, record, gateway.pdfs)
     record.adjusted |= generate.generation.adjusted
     record.streamed = generate.generation.stream
     return generate

@@ -12,9 +12,11 @@ from oci_proxy.core.events import Answer, Event
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
 from oci_proxy.gateway.operations.answering import Emit, answer_all
+from oci_proxy.gateway.operations.attachments import Attachments
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.guardrails import screen
 from oci_proxy.gateway.relay import Relay
+from oci_proxy.settings import Settings
 
 
 @dataclass
@@ -25,9 +27,14 @@ class Generate(Operation):
     writer: Writer
     before_end: Callable[[], Awaitable[None]] | None = None  # runs before the client can see the reply complete
     in_band: Collection[str] = ()  # error codes that a stream reports in an event, even before any content
+    attachments: Attachments | None = None
 
     def __post_init__(self) -> None:
         self.model = self.generation.model
+
+    async def prepare(self, models: list[ServedModel], settings: Settings) -> list[ServedModel]:
+        turns = self.generation.conversations[0].turns  # only plain completions have several, and those are text
+        return await self.attachments.prepare(turns, models) if self.attachments else models
 
     def input_tokens(self) -> int:
         return sum(map(estimate.input_tokens, self.generation.conversations))

@@ -8,7 +8,7 @@ from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Conversation, Media, Part, Thought, ToolCall
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.tasks import FLAG_THRESHOLD, GuardrailRequest, GuardrailResult
-from oci_proxy.fitting.turns import plain_text
+from oci_proxy.fitting.media import text_of
 from oci_proxy.formats import guardrails
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.settings import ModelDefinition, Profile
@@ -71,7 +71,7 @@ def _text_of(part: Part) -> str | None:
         case ToolCall():
             return part.arguments
         case Media():
-            return plain_text(part.url)
+            return text_of(part)
 
 
 def _texts(conversation: Conversation, roles: tuple[str, ...]) -> list[str]:
