@@ -31,7 +31,7 @@ class Switches:
     whole_calls: bool = _switch("Every vendor streams each tool call in one event.")
     repeat_calls: bool = _switch("Llama calls its tool again after each result.")
     bearer_refuses_tools: bool = _switch("Tools are refused under a bearer key.")
-    strict_images: bool = _strict("Every model refuses web image URLs, and any detail but AUTO.")
+    strict_images: bool = _strict("Every model refuses a bare web address as media, and any detail but AUTO.")
     schema_excludes_tools: bool = _strict("Gemini and Cohere refuse a JSON format beside tools, as their own APIs do.")
     cohere_stays_open: bool = _switch("Cohere streams stay open after their last event.")
     cohere_v2_done: bool = _switch("COHEREV2 streams end with [DONE].")
@@ -48,6 +48,14 @@ class Switches:
     vendor_ranges: bool = _strict("A topP of 0 is refused, and on Gemini so are penalties and a seed past 32 bits.")
     grok_refuses_with_403: bool = _strict("Grok refuses unsafe content with a 403, as its own API does.")
     sglang_overflow: bool = _strict("Llama, gpt-oss and imported models report a full context in SGLang's words.")
+    results_in_order: bool = _strict("Every model wants a result for each call, at once and in order, as Grok does.")
+    object_arguments: bool = _strict("The arguments of an earlier call must be a JSON object.")
+    strict_call_ids: bool = _strict("Call ids must be unique, and on GPT at most 40 characters long.")
+    strict_names: bool = _strict("Grok takes a name only on a user message, and GPT only a plain one.")
+    one_system_message: bool = _strict("An imported model takes one system message, at the start.")
+    calls_need_tool_support: bool = _strict("A model without tools refuses calls in the history too.")
+    gemini_call_order: bool = _strict("Gemini takes a call only directly after a user message or a result.")
+    strict_media_types: bool = _strict("Every vendor but Meta refuses rare media types, such as TIFF or Word.")
 
     @classmethod
     def strict(cls) -> Self:

@@ -7,6 +7,7 @@ from typing import Any
 from oci_proxy.emulator.errors import ApiError, Json, from_google, from_openai, from_xai, malformed
 from oci_proxy.emulator.models import Model, Switches
 from oci_proxy.emulator.prompt import Prompt
+from oci_proxy.emulator.turn_rules import check_history
 
 UNSAFE_MARKER = "EMULATE_UNSAFE"
 PENALTIES = ("frequencyPenalty", "presencePenalty")
@@ -31,6 +32,7 @@ def check_chat(prompt: Prompt, model: Model, switches: Switches) -> None:
     _check_media(prompt, model, switches)
     if model.vendor == "google":
         _check_gemini(prompt, switches)
+    check_history(prompt, model, switches)
     _check_context(prompt, model)
     if any(UNSAFE_MARKER in turn.text for turn in prompt.turns):
         raise ApiError("Inappropriate content detected!!!", code="InvalidParameter")
@@ -105,8 +107,11 @@ def _check_media(prompt: Prompt, model: Model, switches: Switches) -> None:
     for kind, link in media:
         if kind not in model.media:
             raise ApiError(f"Content type {kind} is not supported by this model.")
-        inline_only = model.vendor == "meta" or switches.strict_images
-        forms = r"data:[^,]+;base64,." if inline_only else r"data:[^,]+;(base64|uri),.|https?://."
+        forms = r"data:[^,]+;base64,."
+        if prompt.format == "COHEREV2":
+            forms += "|https?://."
+        elif model.vendor != "meta":
+            forms += r"|data:[^,]+;uri,." if switches.strict_images else r"|data:[^,]+;uri,.|https?://."
         if not re.match(forms, link["url"]):
             raise ApiError(f"Invalid {kind.lower()} URL: expected data:<mime>;base64,<data>")
         if switches.strict_images and link.get("detail", "AUTO") != "AUTO":
