@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPubl
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.emulator import Emulator, Failure, Identity, Switches
+from oci_proxy.emulator import Emulator, Failure, Identity, Quota, Switches
 from oci_proxy.emulator.identity import fingerprint_of
 from oci_proxy.settings.files import read_text
 from oci_proxy.upstream.config_file import Value, read_profiles
@@ -35,6 +35,15 @@ SWITCHES = {switch.name: switch.metadata["effect"] for switch in fields(Switches
 @click.option("--token-interval", default=0.0, type=SECONDS, metavar="SECONDS", help="Wait between tokens.")
 @click.option("--answer-tokens", default=0, type=click.IntRange(0), metavar="N", help="Fill text answers to N tokens.")
 @click.option("--failure", type=click.Choice([str(failure) for failure in Failure]), help="Play a standing failure.")
+@click.option(
+    "--quota",
+    "quotas",
+    multiple=True,
+    type=Quota.parse,
+    metavar="LIMIT[,FIELD=VALUE...]",
+    help="Throttle each model past this, such as 600,kind=sliding. Fields: kind (bucket, fixed or sliding), unit "
+    "(requests or tokens), window, burst, swing, penalty and model.",
+)
 @click.option("--switch", "switches", multiple=True, type=click.Choice(SWITCHES), metavar="NAME", help="See below.")
 @click.option("--oci-config", "configs", multiple=True, type=FILE, help="Trust the keys of this OCI config file.")
 @click.option("--public-key", "public_keys", multiple=True, type=FILE, help="Trust this public key, in PEM.")
@@ -47,6 +56,7 @@ SWITCHES = {switch.name: switch.metadata["effect"] for switch in fields(Switches
 )
 def command(
     failure: str | None,
+    quotas: tuple[Quota, ...],
     switches: tuple[str, ...],
     configs: tuple[Path, ...],
     public_keys: tuple[Path, ...],
@@ -57,6 +67,7 @@ def command(
     """Run a local OCI Generative AI, for trying and testing without a tenancy."""
     oci = Emulator(**options)
     oci.failure, oci.switches = failure, Switches(**dict.fromkeys(switches, True))
+    oci.set_quotas(*quotas)
     oci.bearer_keys = set(bearer_keys)
     oci.accept_unknown_keys = not (configs or public_keys or bearer_keys or folder)
     for path in configs:

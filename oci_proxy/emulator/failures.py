@@ -19,12 +19,16 @@ class Failure(StrEnum):
     THROTTLED = "throttled"
 
 
+def throttled() -> ApiError:
+    return ApiError(f"Service request limit is exceeded, request is throttled for tenant:{Identity.tenancy}", 429)
+
+
 def refuse_as(failure: Failure, listing: bool, body: Json) -> None:
     """Raise the failure's error, if it is one that OCI reports only after authentication."""
     if failure in (Failure.WRONG_COMPARTMENT, Failure.LISTING_DENIED if listing else Failure.MISSING_POLICY):
         raise not_authorized(f"playing {failure}")
     if failure is Failure.THROTTLED and not listing:
-        raise ApiError(f"Service request limit is exceeded, request is throttled for tenant:{Identity.tenancy}", 429)
+        raise throttled()
     if failure is Failure.ZERO_LIMIT and not listing:
         model, limit = body.get("servingMode", {}).get("modelId", ""), "max-on-demand-requests-per-minute-count"
         raise ApiError(f"Access to model {model} is disabled because tenancy limit {limit} is set to 0.", 429)

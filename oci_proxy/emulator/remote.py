@@ -9,6 +9,7 @@ from oci_proxy.emulator import shapes
 from oci_proxy.emulator.errors import ApiError
 from oci_proxy.emulator.failures import Failure
 from oci_proxy.emulator.playback import Script
+from oci_proxy.emulator.quotas import QUOTA_SHAPE, Quota
 from oci_proxy.emulator.state import EmulatorState
 
 SCRIPT_SHAPE = {
@@ -43,11 +44,17 @@ async def remote_control(oci: EmulatorState, request: web.Request) -> web.Respon
             case "POST", "failure":
                 name = orjson.loads(await request.read())
                 oci.failure = None if name is None else Failure(name)
+            case "POST", "quotas":
+                given = orjson.loads(await request.read())
+                shapes.check(given, [QUOTA_SHAPE])
+                oci.set_quotas(*(Quota(**fields) for fields in given))
             case "POST", "reset":
                 oci.requests, oci.scripts, oci.failure = [], [], None
                 oci.totals.clear()
+                oci.throttled.clear()
+                oci.set_quotas()
             case _:
-                routes = "GET requests or totals, or POST script, failure or reset"
+                routes = "GET requests or totals, or POST script, failure, quotas or reset"
                 return web.json_response({"message": f"No such route: {routes}."}, status=404)
     except (ApiError, TypeError, ValueError) as error:
         return web.json_response({"message": str(error)}, status=400)

@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -11,8 +11,10 @@ from typing import Any
 import orjson
 from aiohttp import web
 
+from oci_proxy.emulator.failures import throttled
 from oci_proxy.emulator.models import Model
 from oci_proxy.emulator.playback import Script
+from oci_proxy.emulator.quotas import Quota, QuotaMeters
 
 
 @dataclass(eq=False)
@@ -59,11 +61,19 @@ class EmulatorState:
         self.requests: list[Record] = []
         self.totals: defaultdict[str, Total] = defaultdict(Total)
         self.scripts: list[Script] = []
+        self.quotas: list[Quota] = []
+        self.throttled: Counter[str] = Counter()
+        """The calls that a quota has refused, by model."""
+        self._meters = QuotaMeters()
         self._connections: weakref.WeakKeyDictionary[asyncio.Task[None], int] = weakref.WeakKeyDictionary()
         self._connection_ids = count(1)
 
     def script(self, *scripts: Script) -> None:
         self.scripts.extend(scripts)
+
+    def set_quotas(self, *quotas: Quota) -> None:
+        """Replace the quotas, and forget what was used of them."""
+        self.quotas, self._meters = list(quotas), QuotaMeters()
 
     def _record(self, request: web.Request, body: bytes) -> Record:
         if request.task not in self._connections:
@@ -89,6 +99,11 @@ class EmulatorState:
         return Script()
 
     def _count(self, model: Model, input_tokens: int, output_tokens: int) -> None:
+        """Count a call that is about to be answered, or raise a 429 if a quota has no room for it."""
+        now = asyncio.get_running_loop().time()
+        if not self._meters.admit(self.quotas, model.name, input_tokens + output_tokens, now):
+            self.throttled[model.name] += 1
+            raise throttled()
         total = self.totals[model.name]
         total.requests += 1
         total.input_tokens += input_tokens
