@@ -137,7 +137,7 @@ def test_thinking_becomes_an_option(fields, options):
     ("fields", "param"),
     [
         ({"container": "c"}, "container"),
-        ({"tools": [{"type": "bash_20250124", "name": "bash"}]}, "tools[0].type"),
+        ({"tools": [{"type": "computer_20250124", "name": "computer"}]}, "tools[0].type"),
         ({"tools": [{"type": "function", "function": {"name": "stock"}}]}, "tools[0]"),
         ({"tool_choice": {"type": "any"}}, "tool_choice"),
         ({"stop_sequences": [1]}, "stop_sequences"),

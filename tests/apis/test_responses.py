@@ -136,7 +136,7 @@ def test_no_spoiled_value_gives_anything_but_a_400():
         ({"input": []}, "input"),
         ({"input": [{"role": "user", "content": [{"type": "input_file", "file_id": "f"}]}]}, "content[0].file_id"),
         ({"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "f"}]}]}, "content[0].file_id"),
-        ({"input": [{"type": "compaction", "encrypted_content": "x"}]}, "input[0].type"),
+        ({"input": [{"type": "computer_call"}]}, "input[0].type"),
         ({"input": [{"id": "msg_unknown"}]}, "input[0]"),
         ({"tools": [STOCK, STOCK]}, "tools[1].name"),
         ({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice.type"),

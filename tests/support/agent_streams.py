@@ -6,6 +6,9 @@ from functools import cache
 from tests.support.shared import OPEN_RESPONSES, OPENAI, SHARED, components, validate
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
+# Open Responses has none of these. All but the first arrive whole, with no events between `added` and `done`.
+OPENAI_ONLY = ("custom_tool_call", "apply_patch_call", "shell_call", "local_shell_call", "tool_search_call")
+WHOLE_ITEMS = (*OPENAI_ONLY[1:], "compaction")
 TEXT_FIELDS = ("text", "refusal", "arguments", "input")
 
 
@@ -41,7 +44,7 @@ def _check_response(text):
     if response["error"] and response["error"]["code"] == "context_length_exceeded":
         response["error"]["code"] = "invalid_prompt"
     validate(response, "Response")
-    response["output"] = [item for item in response["output"] if item["type"] != "custom_tool_call"]
+    response["output"] = [item for item in response["output"] if item["type"] not in OPENAI_ONLY]
     if "schema" in response["text"]["format"]:
         response["text"]["format"]["schema"] = None
     validate(response, "ResponseResource", OPEN_RESPONSES)
@@ -59,7 +62,7 @@ def _event_schemas(spec):
 
 
 def _check_event(event):
-    custom = "custom_tool_call" in event.get("item", event)["type"]
+    custom = any(kind in event.get("item", event)["type"] for kind in OPENAI_ONLY)
     for spec in (OPENAI,) if custom else (OPENAI, OPEN_RESPONSES):
         name = _event_schemas(spec)[event["type"]]
         if "response" in event:
@@ -81,7 +84,10 @@ def named_events(stream):
 
 def response_events(stream):
     assert stream.endswith(b"data: [DONE]\n\n")
-    events = named_events(stream.removesuffix(b"data: [DONE]\n\n"))
+    return check_events(named_events(stream.removesuffix(b"data: [DONE]\n\n")))
+
+
+def check_events(events):
     for event in events if SHARED.exists() else ():
         _check_event(event)
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
@@ -104,8 +110,9 @@ def response_events(stream):
         elif kind == "output_item.done":
             assert (event["item"]["id"], event["output_index"]) == (item["id"], len(done))
             assert item_text(event["item"]) == text
+            between = [] if item["type"] in WHOLE_ITEMS else ["done"]
             in_part = item["type"] in ("message", "reasoning")
-            assert steps == (["part.added", "done", "part.done"] if in_part else ["done"])
+            assert steps == (["part.added", "done", "part.done"] if in_part else between)
             done.append(event["item"])
             item = None
         else:
@@ -128,6 +135,8 @@ def response_events(stream):
 
 
 def item_text(item):
+    if item["type"] in WHOLE_ITEMS:
+        return ""
     parts = item.get("content") or item.get("summary") or [item]
     return "".join(part[field] for part in parts for field in TEXT_FIELDS if field in part)
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from oci_proxy.apis.base import Generation
 from oci_proxy.apis.fields import filled, invalid, objects, one_of, optional, required, unsupported
+from oci_proxy.apis.messages.client_tools import CLIENT_TOOLS, as_function
 from oci_proxy.apis.messages.content import read_system, read_turns, tool_changes
 from oci_proxy.apis.openai import check_tools, read_output_format, tool_choice_of
 from oci_proxy.apis.options import read_effort, read_extension, read_options, read_stops
@@ -12,8 +13,6 @@ from oci_proxy.core.errors import ProxyError
 
 _SHARED_OPTIONS = ("max_tokens", "temperature", "top_p", "top_k", "thinking")
 _DROPPED = ("context_management", "speed", "inference_geo")
-# The client runs these, but only Claude knows their schemas.
-_CLAUDE_TOOLS = ("bash_", "text_editor_", "computer_", "memory_")
 
 
 def decode(body: Json) -> Generation:
@@ -92,7 +91,9 @@ def _read_tool(tool: Json, at: str, adjusted: dict[str, str]) -> Tool | None:
         name, description = filled(tool, "name", str, at), optional(tool, "description", str, at) or ""
         schema = required(tool, "input_schema", dict, at) or {"type": "object", "properties": {}}
         return Tool(name, description, schema, bool(optional(tool, "strict", bool, at)))
-    if kind.startswith(_CLAUDE_TOOLS):
+    if kind.startswith(CLIENT_TOOLS):
+        return as_function(kind, tool, at)
+    if kind.startswith("computer_"):
         raise unsupported(f"{at}.type", "only Claude knows this tool, so define it with an 'input_schema'")
     if kind == "function":
         raise invalid(at, "is in OpenAI's shape; this API takes 'name', 'description' and 'input_schema'")

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from oci_proxy.apis.fields import filled, invalid, mapped, objects, one_of, optional, required, unsupported
 from oci_proxy.apis.openai import read_arguments, read_audio, read_file
+from oci_proxy.apis.responses.checkpoint import UNREADABLE, Checkpoint
+from oci_proxy.apis.responses.client_tools import call_arguments, result_text
 from oci_proxy.apis.responses.tools import Toolbox, custom_arguments
 from oci_proxy.core.conversation import Json, Media, Part, Role, Thought, ToolCall, Turn
 
@@ -12,6 +14,11 @@ _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "u
 # These items record the work of another provider's hosted tools. They can be skipped, because the message that follows
 # them holds what they found.
 _HOSTED_RECORDS = ("web_search_call", "file_search_call", "tool_search_call", "mcp_list_tools")
+_COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
+# These shape the request, and are no part of what the model reads.
+_DIRECTIVES = ("additional_tools", "configuration_update", "compaction_trigger")
+_NOT_TURNS = frozenset((*_HOSTED_RECORDS, *_COMPACTIONS, *_DIRECTIVES, "tool_search_output"))
+_OPENAI_CIPHERTEXT = "gAAAAA"  # Every Fernet token starts so.
 _MAX_PAGE_SIZE = 100
 
 
@@ -41,14 +48,32 @@ def read_turns(items: Iterable[tuple[Json, str]], toolbox: Toolbox, adjusted: di
     turns: list[Turn] = []
     for item, at in items:
         kind = optional(item, "type", str, at) or "message"
-        if kind in _HOSTED_RECORDS:
-            adjusted[f"input.{kind}"] = "skipped"
-        elif kind not in TOOL_LISTS:
+        if kind in _NOT_TURNS and not _is_clients_search(kind, item):
+            if kind in _HOSTED_RECORDS:
+                adjusted[f"input.{kind}"] = "skipped"
+            elif kind in _COMPACTIONS:
+                turns = _compacted(turns, item, at, adjusted)
+        else:
             turn = _read_item(kind, item, at, toolbox)
             if turn.role == "assistant" and turns and turns[-1].role == "assistant":
                 turns[-1].parts += turn.parts
             elif turn.parts or kind != "reasoning":
                 turns.append(turn)
+    return turns
+
+
+def _is_clients_search(kind: str, item: Json) -> bool:
+    return kind.startswith("tool_search_") and bool(item.get("call_id")) and item.get("execution") != "server"
+
+
+def _compacted(turns: list[Turn], item: Json, at: str, adjusted: dict[str, str]) -> list[Turn]:
+    content = optional(item, "encrypted_content", str, at)
+    if content is None and item["type"] == "context_compaction":
+        return turns  # Codex only marks the place where it wrote a summary itself.
+    if checkpoint := Checkpoint.read(required(item, "encrypted_content", str, at)):
+        return checkpoint.apply(turns)
+    adjusted["input.compaction"] = "unreadable"
+    turns.append(Turn("user", [UNREADABLE]))
     return turns
 
 
@@ -70,9 +95,31 @@ def _read_item(kind: str, item: Json, at: str, toolbox: Toolbox) -> Turn:
                 arguments = read_arguments(item)
             call = ToolCall(filled(item, "call_id", str, at), toolbox.flat_name(item, at), arguments)
             return Turn("assistant", [call])
+        case "function_call_output" if item.get("call_id") is None and item.get("name"):
+            # Codex reports so what a tool did that the model never called.
+            heading = f"Output of {toolbox.flat_name(item, at)}:"
+            return Turn("user", [heading, *_read_parts(item, "output", at)])
         case "function_call_output" | "custom_tool_call_output":
             return Turn("tool", _read_parts(item, "output", at), call_id=filled(item, "call_id", str, at))
-    raise unsupported(f"{at}.type", "OCI's models take messages, reasoning, and function and custom tool calls only")
+        case "apply_patch_call" | "shell_call" | "local_shell_call" | "tool_search_call":
+            tool = kind.removesuffix("_call")
+            call = ToolCall(_call_id(item, at), toolbox.built_in_name(tool), call_arguments(tool, item, at))
+            return Turn("assistant", [call])
+        case "apply_patch_call_output" | "shell_call_output" | "local_shell_call_output":
+            return Turn("tool", [result_text(kind.removesuffix("_call_output"), item, at)], call_id=_call_id(item, at))
+        case "tool_search_output":
+            names = ", ".join(toolbox.names_in(item.get("tools") or []))
+            found = f"You can now call: {names}" if names else "No tool was found."
+            return Turn("tool", [found], call_id=_call_id(item, at))
+        case "agent_message":
+            author, recipient = required(item, "author", str, at), required(item, "recipient", str, at)
+            return Turn("user", [f"Message from agent {author} to {recipient}:", *_read_parts(item, "content", at)])
+    raise unsupported(f"{at}.type", f"the proxy knows no item of the type {kind[:80]!a}")
+
+
+def _call_id(item: Json, at: str) -> str:
+    """A `local_shell_call_output` names its call in `id`."""
+    return filled(item, "id" if item.get("call_id") is None and item.get("id") else "call_id", str, at)
 
 
 def _read_parts(item: Json, key: str, at: str) -> list[Part]:
@@ -90,6 +137,9 @@ def _read_part(part: Json, at: str) -> Part:
             return required(part, "text", str, at)
         case "refusal":
             return required(part, "refusal", str, at)
+        case "encrypted_content":  # Codex puts plain text here too, if it came from an argument that it marked so.
+            text = required(part, "encrypted_content", str, at)
+            return "(encrypted by another provider)" if text.startswith(_OPENAI_CIPHERTEXT) else text
         case "input_image":
             if part.get("file_id") and not part.get("image_url"):
                 raise unsupported(f"{at}.file_id", "the proxy stores no files, so send the image in 'image_url'")

@@ -6,6 +6,7 @@ from typing import assert_never
 
 from oci_proxy.apis.blocks import BlockStream
 from oci_proxy.apis.openai import citation_body, error_body, logprob_body
+from oci_proxy.apis.responses.client_tools import call_fields
 from oci_proxy.apis.responses.request import ResponsesRequest
 from oci_proxy.apis.responses.tools import custom_input
 from oci_proxy.core import jsonio, sse
@@ -17,6 +18,7 @@ from oci_proxy.core.sse import ClientEvent
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _FAILURE_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
 _ID_PREFIXES = {"text": "msg", "refusal": "msg", "reasoning": "rs", "call": "fc", "custom": "ctc"}
+_ID_PREFIXES |= {"apply_patch": "apc", "shell": "sh", "local_shell": "lsh", "tool_search": "tsc"}
 # For each kind of item: the name of its `.delta` and `.done` events, and the field that holds its text.
 _TEXT_EVENTS = {
     "text": ("output_text", "text"),
@@ -87,6 +89,8 @@ class ResponsesWriter(BlockStream):
 
     def open_block(self, block: Block) -> list[ClientEvent]:
         kind, item = self._kind(block), self._item(self.position, "in_progress", "")
+        if kind not in _TEXT_EVENTS:
+            return [self._event("response.output_item.added", output_index=self.position, item=item)]
         # Nearly every event is a delta, so the fields that deltas share are encoded once for each block.
         name = f"response.{_TEXT_EVENTS[kind][0]}.delta"
         fixed: Json = {"type": name, **self._place(kind)} | ({"logprobs": []} if kind == "text" else {})
@@ -98,12 +102,14 @@ class ResponsesWriter(BlockStream):
         return [added, self._event(f"response.{events}.added", **self._place(kind), part=item[field][0])]
 
     def extend_block(self, block: Block, text: str) -> list[ClientEvent]:
-        if block.kind == "call" and self._kind(block) == "custom":
-            return []  # A custom tool's input can be unwrapped only once it is whole.
+        if block.kind == "call" and self._kind(block) != "call":
+            return []  # Only a function's arguments are passed on as they are. The others must be whole to be read.
         return [self._delta(text)]
 
     def close_block(self, block: Block) -> list[ClientEvent]:
         kind, item = self._kind(block), self._closed_item(self.position)
+        if kind not in _TEXT_EVENTS:
+            return [self._event("response.output_item.done", output_index=self.position, item=item)]
         events, field = _TEXT_EVENTS[kind]
         place = self._place(kind)
         part = item[_PARTS[kind][1]][0] if kind in _PARTS else item
@@ -129,7 +135,9 @@ class ResponsesWriter(BlockStream):
         return self._delta_name, data
 
     def _kind(self, block: Block) -> str:
-        return "custom" if block.kind == "call" and self._request.toolbox.origin(block.name).custom else block.kind
+        if block.kind == "call" and (kind := self._request.toolbox.origin(block.name).kind) != "function":
+            return kind
+        return block.kind
 
     def _id(self, kind: str, index: int) -> str:
         return f"{_ID_PREFIXES[kind]}_{self._unique}_{index}"
@@ -142,7 +150,7 @@ class ResponsesWriter(BlockStream):
         output = [self._closed_item(index) for index in range(self.position)]
         if self.is_open:
             block = self.choice.blocks[self.position]
-            output.append(self._item(self.position, open_status, "" if self._kind(block) == "custom" else block.text))
+            output.append(self._item(self.position, open_status, block.text if self._kind(block) == block.kind else ""))
         return output
 
     def _closed_item(self, index: int) -> Json:
@@ -162,6 +170,8 @@ class ResponsesWriter(BlockStream):
                     item["content"] = [{"type": "reasoning_text", "text": text}]
                 return item
             case "call":
+                if status == "incomplete" and self._kind(block) == "apply_patch":
+                    item["status"] = "in_progress"  # This item has no other word for it.
                 return item | self._call_fields(block, text)
             case "refusal":
                 part = {"type": "refusal", "refusal": text}
@@ -173,10 +183,14 @@ class ResponsesWriter(BlockStream):
 
     def _call_fields(self, block: Block, text: str) -> Json:
         origin = self._request.toolbox.origin(block.name)
-        item = {"call_id": block.id, "name": origin.name}
+        if origin.kind not in ("function", "custom"):
+            return {"call_id": block.id} | call_fields(origin.kind, text)
+        item: Json = {"call_id": block.id, "name": origin.name}
         if origin.namespace:
             item["namespace"] = origin.namespace
-        if origin.custom:
+        if origin.expects_encryption:
+            item["encrypted_function_args"] = []  # Without this, Codex takes the arguments for ciphertext.
+        if origin.kind == "custom":
             return item | {"type": "custom_tool_call", "input": custom_input(text)}
         return item | {"type": "function_call", "arguments": text}
 

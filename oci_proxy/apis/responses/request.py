@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from oci_proxy.apis.base import Generation
 from oci_proxy.apis.fields import filled, integer, invalid, one_of, optional, strings, unsupported
 from oci_proxy.apis.openai import read_output_format
-from oci_proxy.apis.options import read_extension, read_options
+from oci_proxy.apis.options import read_effort, read_extension, read_options
 from oci_proxy.apis.responses.items import TOOL_LISTS, input_items, read_turns, reference_of
 from oci_proxy.apis.responses.tools import Toolbox
 from oci_proxy.core.conversation import Conversation, Json, OutputFormat, Turn
@@ -57,9 +57,14 @@ def decode(
     items += [(item, f"input[{index}]") for index, item in enumerate(own)]
     toolbox = Toolbox(adjusted)
     toolbox.add(optional(body, "tools", list), "tools")
+    text = optional(body, "text", dict) or {}
+    options = _read_options(body, text)
     for item, at in items:
-        if item.get("type") in TOOL_LISTS:
+        if (kind := item.get("type")) in TOOL_LISTS:
             toolbox.add(optional(item, "tools", list, at), f"{at}.tools")
+        elif kind == "configuration_update":
+            effort = read_effort(optional(item, "reasoning", dict, at) or {}, "effort", f"{at}.reasoning")
+            options |= {"reasoning_effort": effort} if effort else {}
     tools, choice = toolbox.offer(body)
     turns = read_turns(items, toolbox, adjusted)
     if instructions := optional(body, "instructions", str):
@@ -67,9 +72,8 @@ def decode(
     if not turns or (body.get("input") is None and not history):
         raise invalid("input", "is required, and must hold a message")
 
-    text = optional(body, "text", dict) or {}
     output = read_output_format(optional(text, "format", dict, "text"), "text.format")
-    conversation = Conversation(turns, tools, choice, output, _read_options(body, text), read_extension(body))
+    conversation = Conversation(turns, tools, choice, output, options, read_extension(body))
     generation = Generation(model, [conversation], bool(optional(body, "stream", bool)), adjusted)
     store = optional(body, "store", bool) is not False and can_store
     return ResponsesRequest(generation, toolbox, own, _echo(body, conversation) | {"store": store})

@@ -5,6 +5,7 @@ from typing import Any
 
 from oci_proxy.apis.fields import filled, invalid, objects, one_of, optional, required, unsupported
 from oci_proxy.apis.openai import check_tools, read_function, tool_choice_of
+from oci_proxy.apis.responses.client_tools import ARGUMENT_FIELDS, as_function, is_run_by_client
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json, Tool, ToolChoice
 
@@ -17,7 +18,8 @@ class ClientTool:
 
     name: str
     namespace: str | None = None
-    custom: bool = False
+    kind: str = "function"  # This is the tool's `type`.
+    expects_encryption: bool = False  # Its schema asks the provider to encrypt an argument.
 
 
 class Toolbox:
@@ -44,7 +46,20 @@ class Toolbox:
 
     def flat_name(self, source: Json, at: str) -> str:
         """The model's name for the tool that a call or a choice names."""
+        if (kind := optional(source, "type", str, at)) in ARGUMENT_FIELDS:
+            return self.built_in_name(kind)
         return self._flatten(optional(source, "namespace", str, at) or None, filled(source, "name", str, at))
+
+    def built_in_name(self, kind: str) -> str:
+        """The model's name for a tool that has a type and no name. A function may have taken the plain one."""
+        return self._flatten("", kind)
+
+    def names_in(self, tools: list[Json]) -> list[str]:
+        """The model's names for the tools of a list that has been added."""
+        members = [(None, tool) for tool in tools if tool.get("type") != "namespace"]
+        members += [(tool["name"], one) for tool in tools if tool.get("type") == "namespace" for one in tool["tools"]]
+        keys = [(namespace, tool["name"]) for namespace, tool in members if type(tool.get("name")) is str]
+        return [self._flat_names[key] for key in keys if key in self._flat_names]
 
     def origin(self, flat_name: str) -> ClientTool:
         return self._origins.get(flat_name) or ClientTool(flat_name)
@@ -58,10 +73,14 @@ class Toolbox:
             namespaces = {
                 filled(tool, "name", str, place) for tool, place in allowed if tool.get("type") == "namespace"
             }
-            names = {self.flat_name(tool, place) for tool, place in allowed if "name" in tool}
+            names = {
+                self.flat_name(tool, place)
+                for tool, place in allowed
+                if "name" in tool or optional(tool, "type", str, place) in ARGUMENT_FIELDS
+            }
             tools = [tool for tool in tools if tool.name in names or self.origin(tool.name).namespace in namespaces]
             choice = tool_choice_of(one_of(wanted, "mode", _MODES, at))
-        elif required(wanted, "type", str, at) in ("function", "custom"):
+        elif required(wanted, "type", str, at) in ("function", "custom", *ARGUMENT_FIELDS):
             choice = ToolChoice("required", self.flat_name(wanted, at))
         else:
             raise unsupported(f"{at}.type", "OCI has no hosted tools, so only a function or custom tool can be forced")
@@ -79,11 +98,14 @@ class Toolbox:
 
     def _add(self, source: Json, at: str, seen: set[str], namespace: str | None = None) -> Tool | None:
         kind = optional(source, "type", str, at) or "function"
-        if kind not in ("function", "custom"):
+        if kind in ("function", "custom"):
+            tool = read_function(source, at) if kind == "function" else _wrap_custom(source, at)
+        elif is_run_by_client(kind, source, at):
+            tool, namespace = as_function(kind, source, at), ""
+        else:
             self._adjusted[f"tools.{kind}"] = "skipped"
             return None
-        tool = read_function(source, at) if kind == "function" else _wrap_custom(source, at)
-        origin = ClientTool(tool.name, namespace, kind == "custom")
+        origin = ClientTool(tool.name, namespace, kind, bool(namespace) and _drop_encryption(tool))
         tool.name = self._flatten(namespace, tool.name)
         if tool.name in seen:
             raise invalid(f"{at}.name", "is the name of an earlier tool")
@@ -103,6 +125,21 @@ def custom_input(arguments: str) -> str:
         return arguments
     text = next(iter(wrapped.values()), "") if len(wrapped) <= 1 else wrapped.get("input")
     return text if type(text) is str else arguments
+
+
+def _drop_encryption(tool: Tool) -> bool:
+    """Codex marks the messages between its agents as `encrypted`, which is no keyword of JSON Schema."""
+    fields = tool.parameters.get("properties")
+    if type(fields) is not dict:
+        return False
+    plain = {
+        name: {key: value for key, value in field.items() if key != "encrypted"}
+        for name, field in fields.items()
+        if type(field) is dict and "encrypted" in field
+    }
+    if plain:
+        tool.parameters = tool.parameters | {"properties": fields | plain}
+    return bool(plain)
 
 
 def _wrap_custom(source: Json, at: str) -> Tool:
