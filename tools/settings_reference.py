@@ -22,7 +22,7 @@ TEXT, NOTHING = {"type": "string"}, {"type": "null"}
 
 
 def descriptions(model: type[BaseModel]) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for base in model.__bases__:
         if base.__module__.startswith("oci_proxy."):
             found |= descriptions(base)

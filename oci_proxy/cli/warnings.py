@@ -9,8 +9,8 @@ from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.catalog.profiles import Families
 from oci_proxy.core.errors import ConfigError, ProxyError
 from oci_proxy.settings import ModelDefinition, Settings
-from oci_proxy.state.ledger import PriceTable
 from oci_proxy.state.location import state_file
+from oci_proxy.state.prices import PriceTable
 from oci_proxy.upstream.account import read_account
 
 
@@ -42,12 +42,13 @@ def _keys(settings: Settings, catalog: Catalog, prices: PriceTable) -> Iterator[
     for key in settings.api_keys:
         if key.has_expired:
             yield f"The key `{key.name}` expired on {key.expires:%Y-%m-%d}, and is refused."
-        if key.budget and key.budget.cost:
-            reached = (one for model in catalog.models(key.models) for one in (model, *catalog.fallbacks(model)))
+    for holder in (*settings.api_keys, *settings.teams):
+        if holder.budget and holder.budget.cost:
+            reached = (one for model in catalog.models(holder.models) for one in (model, *catalog.fallbacks(model)))
             if free := dict.fromkeys(model.name for model in reached if not prices.price(model.name)):
                 yield (
-                    f"The key `{key.name}` has a budget in money, but these models have no price and cost it nothing: "
-                    f"{', '.join(free)}. Add them to `prices`, or limit the key's `models`."
+                    f"The {holder.noun} `{holder.name}` has a budget in money, but these models have no price and "
+                    f"cost it nothing: {', '.join(free)}. Add them to `prices`, or limit the {holder.noun}'s `models`."
                 )
 
 
@@ -59,10 +60,11 @@ def _model_names(settings: Settings, catalog: Catalog, prices: PriceTable) -> It
         catalog.update(settings.upstreams[0].name, [ModelDefinition(name=name) for name in Families().built_in])
     names = [model.name for model in catalog.models()]
     owners = {alias: model.name for model in catalog.models() for alias in model.definition.aliases}
-    for key in settings.api_keys:
-        for pattern in key.models or ():
+    for holder in (*settings.api_keys, *settings.teams):
+        for pattern in holder.models or ():
             if not catalog.models([pattern]):
-                yield f"The key `{key.name}` may use `{pattern}`, which {unknown}.{_hint(pattern, [*names, *owners])}"
+                hint = _hint(pattern, [*names, *owners])
+                yield f"The {holder.noun} `{holder.name}` may use `{pattern}`, which {unknown}.{hint}"
     billed = [name for model in names for name in prices.names(model)]
     for pattern in settings.prices:
         if any(fnmatchcase(name, pattern) for name in billed):

@@ -1,5 +1,6 @@
 """A request's calls to OCI. Every operation fails over through the one loop here."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import TypeVar
 import orjson
 
 from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import Fault, ProxyError, UpstreamError
 from oci_proxy.gateway.record import Attempt, RequestRecord
@@ -66,14 +68,25 @@ class Dispatcher:
         decode: Callable[[Json], T],
         *,
         serves_client: bool = True,
+        charge: Charge | None = None,
     ) -> T:
-        """Run an action whose reply is one JSON document. `encode` gives the body but for its compartment."""
+        """Run an action whose reply is one JSON document. `encode` gives the body but for its compartment.
+
+        `charge` is billed unless OCI fails the call. It starts as an estimate, which `decode` may correct.
+        """
 
         async def try_target(target: Target[ServedModel], is_retry: bool) -> T:
             body = encode(target.model)
             with self.attempting(target, is_retry=is_retry) as attempt:
-                reply = await self.post(target, attempt, path, body)
-                result = await read_whole(reply, decode, self.settings.limits.reply_bytes)
+                try:
+                    reply = await self.post(target, attempt, path, body)
+                    result = await read_whole(reply, decode, self.settings.limits.reply_bytes)
+                except asyncio.CancelledError:
+                    if charge:
+                        self.record.add_charge(charge, attempt)
+                    raise
+            if charge:
+                self.record.add_charge(charge, attempt)
             if serves_client:
                 self.record.served_by = attempt
             return result

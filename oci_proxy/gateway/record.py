@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from oci_proxy.apis.chat.reply import choice_body
 from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.core.errors import ProxyError, UpstreamError
 from oci_proxy.core.events import Answer, Usage
@@ -51,6 +52,10 @@ class RequestRecord:
     served_by: Attempt | None = None
     first_token: float | None = None
     usage: Usage | None = None
+    charges: list[Charge] = field(default_factory=list)  # one for each call that OCI bills
+    counts_characters: bool = False  # of a chat's prompt, which is worth the time only if a price needs them
+    end_user: str | None = None  # as the body names them
+    cache_hit: bool = False  # It was answered with no call to OCI, so it has no charge.
 
     # Content is kept only where the operator asked for it.
     body: Json | None = None
@@ -76,8 +81,16 @@ class RequestRecord:
         """The call that the headers and the log name: the one that served it, else the last."""
         return self.served_by or (self.attempts[-1] if self.attempts else None)
 
-    def add_usage(self, usage: Usage) -> None:
-        self.usage = self.usage + usage if self.usage else usage
+    def add_usage(self, usage: Usage, attempt: Attempt | None = None) -> None:
+        self.add_charge(Charge(usage), attempt)
+
+    def add_charge(self, charge: Charge, attempt: Attempt | None = None) -> None:
+        """Call it also for a call that was abandoned, since OCI has begun the work."""
+        if attempt:
+            charge.model, charge.upstream = attempt.model, attempt.upstream
+        self.charges.append(charge)
+        if not charge.counts_no_tokens:
+            self.usage = self.usage + charge.usage if self.usage else charge.usage
 
     def fail(self, failure: Exception, *, expose_internals: bool) -> ProxyError:
         """Record why the request failed, and return the error to tell its client."""

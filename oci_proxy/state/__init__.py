@@ -2,8 +2,11 @@
 
 service      `State`, through which the rest of the proxy reaches all of this
 meter        sends admissions and usage to the store, and applies limits locally while it is down
-limits       the rules for one key
-ledger       usage by hour, key and model
+sync         the transaction in which it does so
+limits       the rules for a key or team; `admission` has what is asked of them, and their answers
+budgets      how much of each budget is spent, and which thresholds have been reported
+ledger       writes usage down, at the cost that `prices` gives it
+reports      adds usage up, for one of the `periods`
 responses    stored responses; `response_rows` lays them out
 history      requests and replies as JSON Lines
 leases       work that one worker owns, and that another takes over if it dies
@@ -12,11 +15,23 @@ executor     the thread in which a store is used, and the report of its health
 store        the seam: named rows, changed in transactions; `sqlite` and `valkey` implement it
 """
 
+from oci_proxy.state.admission import Demand, Ticket
 from oci_proxy.state.executor import StoreExecutor
-from oci_proxy.state.ledger import Entry, UsageRow
-from oci_proxy.state.limits import Ticket
+from oci_proxy.state.ledger import Entry
+from oci_proxy.state.reports import Query, UsageRow
 from oci_proxy.state.service import State
 from oci_proxy.state.store import StoreError, Transaction
 from oci_proxy.state.timings import Timings
 
-__all__ = ["Entry", "State", "StoreError", "StoreExecutor", "Ticket", "Timings", "Transaction", "UsageRow"]
+__all__ = [
+    "Demand",
+    "Entry",
+    "Query",
+    "State",
+    "StoreError",
+    "StoreExecutor",
+    "Ticket",
+    "Timings",
+    "Transaction",
+    "UsageRow",
+]

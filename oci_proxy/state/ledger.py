@@ -1,23 +1,24 @@
-"""Usage by hour, key and model, and what it costs."""
+"""Writes usage down by hour, key, model, team, upstream and end user. `reports` reads it."""
 
-import math
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass, replace
+from operator import add as plus
+from typing import NamedTuple
 
 import orjson
 
+from oci_proxy.core.billing import Charge
 from oci_proxy.core.events import Usage
-from oci_proxy.settings.models import ModelDefinition
-from oci_proxy.settings.money import Price
-from oci_proxy.state.store import MAX_TIME, Transaction
+from oci_proxy.state.prices import PriceTable
+from oci_proxy.state.store import Transaction
 
 HOUR = 3600
 PREFIX = "usage/"
+END_USERS = "users/"
+OTHER_USERS = "(other)"
 MAX_NAME = 256
-MAX_TOKENS = 2**32  # in one request; keeps a nonsensical count from overflowing the sums
+MAX_TOKENS = 2**32  # in one call; keeps a nonsensical count from overflowing the sums
 COLUMNS = (
     "requests",
     "errors",
@@ -27,10 +28,31 @@ COLUMNS = (
     "reasoning_tokens",
     "estimated_requests",
     "cost",
+    # Rows from format 1 end here.
+    "unpriced_calls",
+    "calls",
+    "characters",
+    "search_units",
+    "hosted_calls",
+    "cache_hits",
 )
+COST = COLUMNS.index("cost")
 
 Counts = Sequence[float]  # in the order of COLUMNS
-UsageRow = dict[str, Any]  # `key`, `model`, the COLUMNS and, in an hourly report, `hour`: its start in Unix time
+
+
+class Labels(NamedTuple):
+    """Whose usage a row holds, and of what. Rows from format 1 have only the first two."""
+
+    key: str
+    model: str
+    team: str = ""
+    upstream: str = ""
+    user: str = ""
+    owner: str = ""
+
+
+Lines = dict[tuple[int, Labels], Counts]  # by the start of the hour, and the labels
 
 
 @dataclass(slots=True)
@@ -41,70 +63,90 @@ class Entry:
     model: str
     usage: Usage
     failed: bool = False
+    charges: Sequence[Charge] = ()  # `usage` call by call. Without them, it counts as one call.
+    upstream: str = ""
+    user: str = ""
+    owner: str = ""  # the key's, where that is not its name
+    team: str = ""
+    team_owner: str = ""
+    cache_hit: bool = False
 
 
-class PriceTable:
-    """Finds a model's price, and turns a request's usage into the ledger's counts."""
+def count(entry: Entry, prices: PriceTable) -> list[tuple[Labels, Counts]]:
+    """A line for each call. The request itself counts once, under the model and upstream that it ended on."""
+    usage, owner = entry.usage, entry.owner or entry.key
+    own = Labels(entry.key, entry.model, entry.team, entry.upstream, entry.user, owner)
+    charges = entry.charges or ([Charge(usage)] if (usage.input or usage.output) and not entry.cache_hit else ())
+    lines = []
+    for charge in charges:
+        labels = own
+        if charge.model is not None and (charge.model != own.model or charge.upstream != own.upstream):
+            labels = own._replace(model=charge.model, upstream=charge.upstream or "")
+        lines.append((labels, _call_counts(charge, labels.model, prices)))
+    if not lines or lines[-1][0] is not own:
+        lines.append((own, [0] * len(COLUMNS)))
+    counts = lines[-1][1]
+    counts[0], counts[1], counts[6], counts[-1] = 1, int(entry.failed), int(usage.estimated), int(entry.cache_hit)
+    return [*lines]
 
-    def __init__(self, prices: dict[str, Price], models: Sequence[ModelDefinition] = ()) -> None:
-        self._prices = prices
-        # Another name for a model must not make it free. An endpoint's `model_id` says nothing of its price.
-        self._oci_names = {one.name: one.model_id for one in models if one.model_id and not one.endpoint_id}
-        self.price = lru_cache(1024)(self._find)
 
-    def count(self, entry: Entry) -> Counts:
-        usage = entry.usage
-        tokens: Sequence[int] = (usage.input, usage.output, usage.cached, usage.reasoning)
-        if min(tokens) < 0 or max(tokens) > MAX_TOKENS:
-            tokens = [min(max(count, 0), MAX_TOKENS) for count in tokens]
-        sent, made, cached, reasoning = tokens
-        cost = 0.0
-        if price := self.price(entry.model):
-            cheap = 0 if price.cached is None else min(cached, sent)
-            cost = ((sent - cheap) * price.input + cheap * (price.cached or 0) + made * price.output) / 1e6
-        cost = cost if math.isfinite(cost) else 0
-        return 1, int(entry.failed), sent, made, cached, reasoning, int(usage.estimated), cost
-
-    def names(self, model: str) -> tuple[str, str]:
-        """The names that a model's price can be given under."""
-        return model, self._oci_names.get(model, model)
-
-    def _find(self, model: str) -> Price | None:
-        names = self.names(model)
-        patterns = (pattern for pattern in self._prices if any(fnmatchcase(name, pattern) for name in names))
-        return next((self._prices[name] for name in (*names, *patterns) if name in self._prices), None)
+def _call_counts(charge: Charge, model: str, prices: PriceTable) -> list[float]:
+    usage = charge.usage
+    tokens: Sequence[int] = (usage.input, usage.output, usage.cached, usage.reasoning)
+    if min(tokens) < 0 or max(tokens) > MAX_TOKENS:
+        tokens = [min(max(number, 0), MAX_TOKENS) for number in tokens]
+        charge = replace(charge, usage=replace(usage, input=tokens[0], output=tokens[1], cached=tokens[2]))
+    cost, is_priced = prices.cost(model, charge)
+    units = charge.characters + usage.speech_characters, charge.search_units, len(usage.hosted_calls)
+    return [0, 0, *tokens, 0, cost, int(not is_priced), 1, *units, 0]
 
 
 def spending(counts: Counts) -> tuple[int, float]:
     """The tokens and the money that count against limits."""
-    return int(counts[2] + counts[3]), counts[7]
+    return int(counts[2] + counts[3]), counts[COST]
 
 
 def add(total: Counts | None, counts: Counts) -> Counts:
-    return [a + b for a, b in zip(total, counts, strict=True)] if total else counts
+    if not total:
+        return counts
+    if len(total) != len(counts):
+        raise ValueError("The counts differ in length.")
+    return list(map(plus, total, counts))
 
 
-def storable(name: str) -> str:
-    return name[:MAX_NAME].encode(errors="replace").decode()
+def row_name(hour: int, labels: Labels) -> str:
+    storable = [label[:MAX_NAME].encode(errors="replace").decode() for label in labels]
+    return f"{PREFIX}{hour:012d}/{orjson.dumps(storable).decode()}"
 
 
-def row_name(hour: int, key: str, model: str) -> str:
-    return f"{PREFIX}{hour:012d}/{orjson.dumps([key, model]).decode()}"
+def write(tx: Transaction, lines: Lines, max_users: int) -> None:
+    """Adds the lines to their rows. The accounts of their owners must be among the guards."""
+    named = [(row_name(hour, labels), counts) for hour, labels, counts in _bound_users(tx, lines, max_users)]
+    rows = tx.get_many([name for name, _ in named])
+    for name, counts in named:
+        rows[name] = add(rows.get(name), counts)
+        tx.put(name, rows[name])
 
 
-def report(tx: Transaction, start: float, end: float, by_hour: bool) -> list[UsageRow]:
-    """Totals for every hour that overlaps the time from `start` up to `end`."""
-    low, high = (min(max(moment, 0), MAX_TIME) for moment in (start, end))
-    names = tx.names(PREFIX, f"{int(low) // HOUR * HOUR:012d}", f"{math.ceil(high):012d}")
-    totals: dict[tuple[int, str, str], Counts] = {}
-    for first in range(0, len(names), 2000):  # in parts, so that a long report never blocks a server for long
-        for name, counts in tx.get_many(names[first : first + 2000]).items():
-            _, hour, labels = name.split("/", 2)
-            key, model = orjson.loads(labels)
-            group = (int(hour) if by_hour else 0, key, model)
-            totals[group] = add(totals.get(group), counts)
-    rows = []
-    for (hour_start, key, model), counts in sorted(totals.items()):
-        row = {"key": key, "model": model, **dict(zip(COLUMNS, counts, strict=True)), "cost": round(counts[-1], 9)}
-        rows.append({"hour": hour_start, **row} if by_hour else row)
-    return rows
+def _bound_users(tx: Transaction, lines: Lines, max_users: int) -> list[tuple[int, Labels, Counts]]:
+    """Each key's first end users of a month keep their names, whichever worker saw them."""
+    lists = {
+        (hour, labels.owner): f"{END_USERS}{time.strftime('%Y-%m', time.gmtime(hour))}/{labels.owner}"
+        for hour, labels in lines
+        if labels.user
+    }
+    stored = tx.get_many({*lists.values()})
+    known = {name: set(stored.get(name, ())) for name in lists.values()}
+    bounded = []
+    for (hour, labels), counts in lines.items():
+        if labels.user and labels.user != OTHER_USERS:
+            users = known[lists[hour, labels.owner]]
+            if len(users) < max_users:
+                users.add(labels.user)
+            elif labels.user not in users:
+                labels = labels._replace(user=OTHER_USERS)
+        bounded.append((hour, labels, counts))
+    for name, users in known.items():
+        if len(users) > len(stored.get(name, ())):
+            tx.put(name, sorted(users))
+    return bounded

@@ -6,14 +6,20 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, create_model
 
 Listing = list[tuple[str | None, str]]  # items, as ids and digests
 
+ACCOUNT = {
+    "window": list[tuple[float, int, int]],
+    "holds": dict[str, tuple[float, int, int] | tuple[float, int, int, float]],
+    "spent": dict[str, tuple[int, float]],
+}
+
 # By the part of the name before the first slash. A dict stands for an object with exactly those fields.
 SHAPES: dict[str, Any] = {
-    "account": {
-        "window": list[tuple[float, int, int]],
-        "holds": dict[str, tuple[float, int, int]],
-        "spent": dict[str, tuple[int, float]],
-    },
-    "usage": tuple[int, int, int, int, int, int, int, float],
+    "account": ACCOUNT,
+    "team-account": ACCOUNT,
+    "usage": tuple[int, int, int, int, int, int, int, float]
+    | tuple[int, int, int, int, int, int, int, float, int, int, int, int, int, int],
+    "users": list[str],
+    "alerts": dict[str, list[float]],
     "worker": {"batch": int, "time": float},
     "head": {
         "used": float,

@@ -7,14 +7,18 @@ from typing import assert_never
 
 import structlog
 
-from oci_proxy.settings import ApiKey, Settings
+from oci_proxy.settings import ApiKey, Settings, Team
+from oci_proxy.settings.sections import Allowance
 from oci_proxy.state import ledger
+from oci_proxy.state.admission import Demand, Denial, Ticket
 from oci_proxy.state.executor import StoreExecutor
 from oci_proxy.state.expiry import remove_expired
 from oci_proxy.state.history import HistoryWriter
-from oci_proxy.state.limits import Denial, Ticket, is_limited
+from oci_proxy.state.limits import KEY_ACCOUNT, TEAM_ACCOUNT, account_of, is_limited
 from oci_proxy.state.location import make_store
 from oci_proxy.state.meter import Meter
+from oci_proxy.state.prices import PriceTable
+from oci_proxy.state.reports import Query, UsageRow, report
 from oci_proxy.state.responses import ResponseStore
 from oci_proxy.state.store import StoreError
 from oci_proxy.state.timings import Timings
@@ -41,7 +45,8 @@ class State:
     def reconfigure(self, settings: Settings) -> None:
         """Applies every setting but `state`, which needs a restart."""
         self._required = settings.state_required
-        self._prices = ledger.PriceTable(settings.prices, settings.models)
+        self.prices = PriceTable(settings.prices, settings.models)
+        self._meter.max_users = settings.end_users.max_per_key
         self.responses.settings = settings.responses
         self.history.settings = settings.history
 
@@ -75,12 +80,18 @@ class State:
         """Why the store cannot be used right now."""
         return self._limits.health.problem or self._responses.health.problem
 
-    async def admit(self, key: ApiKey | None, estimated_tokens: int) -> Ticket | None:
-        """A ticket for `settle`, or None if the key has no limits. Raises a 429, or under `state_required` a 503."""
+    async def admit(self, key: ApiKey | None, demand: Demand | int, team: Team | None = None) -> Ticket | None:
+        """A ticket for `settle`, or None if neither has limits. Raises a 429, or under `state_required` a 503.
+
+        A number stands for one call with a prompt of that many tokens.
+        """
         self._require_store()
-        if key is None or not is_limited(key):
+        holders: dict[str, Allowance] = {
+            account_of(holder): holder for holder in (key, team) if holder and is_limited(holder)
+        }
+        if not holders:
             return None
-        outcome = await self._meter.admit(key, min(max(estimated_tokens, 0), ledger.MAX_TOKENS))
+        outcome = await self._meter.admit(holders, Demand(demand, demand) if isinstance(demand, int) else demand)
         if self._required and self._limits.health.problem:  # this request was the one to find out
             self._meter.refund(outcome)
             self._require_store()
@@ -96,19 +107,23 @@ class State:
         """Counts a request that has ended, and frees what it held. Never waits or raises."""
         tokens, cost = 0, 0.0
         try:
-            counts = self._prices.count(entry)
-            self._meter.count(ledger.storable(entry.key), ledger.storable(entry.model), counts)
-            tokens, cost = ledger.spending(counts)
+            accounts = [KEY_ACCOUNT + (entry.owner or entry.key)]
+            if entry.team:
+                accounts.append(TEAM_ACCOUNT + (entry.team_owner or entry.team))
+            tokens, cost = self._meter.count(ledger.count(entry, self.prices), accounts)
         except Exception:
             structlog.get_logger().exception("usage_not_counted")
         if ticket:
             self._meter.finish(ticket, tokens, cost)
 
-    async def usage(self, start: float, end: float, by_hour: bool = False) -> list[ledger.UsageRow]:
-        """Every worker's totals for the hours that overlap the period, sorted. Raises a 503 if the store is down."""
+    async def report(self, query: Query) -> list[UsageRow]:
+        """Every worker's totals, sorted. Raises a 503 if the store is down."""
         await self._meter.flush()
-        executor = self.executor("usage", self._timings.report_deadline)
-        return await executor.read(lambda tx: ledger.report(tx, start, end, by_hour))
+        return await self.executor("usage", self._timings.report_deadline).read(lambda tx: report(tx, query))
+
+    async def usage(self, start: float, end: float, by_hour: bool = False) -> list[UsageRow]:
+        """The report by key and model."""
+        return await self.report(Query(start, end, ("hour", "key", "model") if by_hour else ("key", "model")))
 
     async def sweep(self) -> bool:
         """Removes some of what has expired, and returns whether more may be left."""

@@ -115,6 +115,14 @@ class _Reader:
         query = "SELECT name FROM state WHERE name >= CAST(? AS TEXT) AND name < CAST(? AS TEXT) ORDER BY name LIMIT ?"
         return [name for (name,) in self._db.execute(query, (low, high, limit))]
 
+    def scan_rows(self, low: bytes, high: bytes, limit: int) -> tuple[bytes, bytes]:
+        query = """
+            SELECT CAST(group_concat(name, char(10)) AS BLOB), CAST(group_concat(value, char(10)) AS BLOB)
+            FROM (SELECT * FROM state WHERE name >= CAST(? AS TEXT) AND name < CAST(? AS TEXT) ORDER BY name LIMIT ?)
+        """
+        names, values = self._db.execute(query, (low, high, limit)).fetchone()
+        return names or b"", values or b""
+
 
 def _transact(db: sqlite3.Connection, work: Callable[[Transaction], T], writing: bool) -> T:
     db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 import orjson
@@ -37,6 +37,9 @@ class Reader(Protocol):
 
     def scan(self, low: bytes, high: bytes, limit: int) -> list[str]:
         """Names from `low` up to but not including `high`, in UTF-8 order; all of them if `limit` is -1."""
+
+    def scan_rows(self, low: bytes, high: bytes, limit: int) -> tuple[bytes, bytes]:
+        """The names that `scan` gives, and their values, each joined by line breaks."""
 
 
 class Transaction:
@@ -75,6 +78,14 @@ class Transaction:
         """Committed names, in order. An expired row is listed until it is removed."""
         high = b"\xff" if end is None else end.encode()  # No UTF-8 text holds that byte.
         return self._reader.scan((prefix + start).encode(), prefix.encode() + high, limit)
+
+    def pages(self, prefix: str, start: str, end: str, size: int) -> Iterator[tuple[list[bytes], list[bytes]]]:
+        """Committed names and their values as stored, in bulk. No name in the range may hold a line break."""
+        low, high = (prefix + start).encode(), (prefix + end).encode()
+        while (page := self._reader.scan_rows(low, high, size))[0]:
+            names = page[0].split(b"\n")
+            yield names, page[1].split(b"\n")
+            low = max(names) + b"\0"
 
     def put(self, name: str, value: Any, expires: float | None = None) -> None:
         """Bytes are taken as JSON. To make an expiring row permanent, have its name among the guards."""
@@ -125,8 +136,12 @@ def _begin(tx: Transaction) -> None:
     """Format 1 starts empty."""
 
 
+def _admit_new_rows(tx: Transaction) -> None:
+    """Format 1's rows are valid in format 2. The number keeps older programs from misreading the rows that it adds."""
+
+
 # Step N turns format N into format N + 1, on either store. To change the format, add a step.
-MIGRATIONS: tuple[Callable[[Transaction], None], ...] = (_begin,)
+MIGRATIONS: tuple[Callable[[Transaction], None], ...] = (_begin, _admit_new_rows)
 
 
 class _Outdated(Exception):
@@ -140,6 +155,11 @@ def is_current(version: int) -> bool:
             f"it has format {version}, from a newer oci-proxy; this one knows formats up to {len(MIGRATIONS)}"
         )
     return version == len(MIGRATIONS)
+
+
+def is_readable(version: int) -> bool:
+    """Whether a program that must not upgrade the store can read its rows as they are."""
+    return is_current(version) or version == 1
 
 
 def transact(

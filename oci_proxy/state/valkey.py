@@ -19,6 +19,12 @@ ROWS = "oci-proxy:rows"  # a hash
 NAMES = "oci-proxy:names"  # a sorted set, for their order
 GUARD = "oci-proxy:guard:"
 GUARD_SECONDS = 60  # A guard's key matters only when it changes, so it need not pile up.
+# The server joins a page, since the library takes microseconds to read each item of a reply.
+SCAN_ROWS = """
+local names = redis.call('ZRANGEBYLEX', KEYS[1], ARGV[1], ARGV[2], 'LIMIT', 0, ARGV[3])
+local values = #names > 0 and redis.call('HMGET', KEYS[2], unpack(names)) or {}
+return {table.concat(names, '\\n'), table.concat(values, '\\n')}
+"""
 
 Command = tuple[str | bytes | int, ...]
 
@@ -84,6 +90,10 @@ class ValkeyStore:
     def scan(self, low: bytes, high: bytes, limit: int) -> list[str]:
         (names,) = self._send(("ZRANGEBYLEX", NAMES, b"[" + low, b"(" + high, "LIMIT", 0, limit))
         return [name.decode() for name in names]
+
+    def scan_rows(self, low: bytes, high: bytes, limit: int) -> tuple[bytes, bytes]:
+        ((names, values),) = self._send(("EVAL", SCAN_ROWS, 2, NAMES, ROWS, b"[" + low, b"(" + high, limit))
+        return names, values
 
     def _begin(self, guard_keys: list[str]) -> int:
         commands: list[Command] = [("UNWATCH",), ("WATCH", FORMAT, *guard_keys), ("GET", FORMAT)]

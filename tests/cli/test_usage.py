@@ -55,7 +55,7 @@ def test_json_periods_and_filters(location):
     record(location, ("old", "big", 1), moment=time.time() - 40 * DAY)
     names = ("key", "model", "requests", "input_tokens", "output_tokens", "cost")
     assert [[row[name] for name in names] for row in rows()] == [
-        ["app", "small", 1, 1, 5, 0],
+        ["app", "small", 1, 1, 5, None],
         ["ci", "big", 2, 1500, 10, 0.003],
     ]
     assert [row["key"] for row in rows("--period", "all", "--model", "b*")] == ["ci", "old"]
@@ -78,18 +78,17 @@ def test_the_table_cuts_nothing_short_and_obeys_no_markup(location):
     model = "meta.llama-4-maverick-17b-128e-instruct-fp8"
     record(location, ("[red]ci", model, 1_234_567_890), ("app", "\x1b[2J", 10))
     text = usage().stdout
-    assert "[red]ci" in text and model in text and "\x1b" not in text and "Cost" not in text
+    assert "[red]ci" in text and model in text and "\x1b" not in text and text.split()[-1] == "unpriced"
     assert text.splitlines()[-1].split()[:4] == ["Total", "2", "0", "1,234,567,900"]
 
 
-def test_it_creates_nothing(location):
-    result = usage("--format", "json")
-    assert json.loads(result.stdout) == [] and str(location) in result.stderr
-    assert usage().stdout.startswith("No usage")
+def test_a_missing_store_is_an_error_and_is_not_created(location):
+    result = usage("--format", "json", status=1)
+    assert result.stdout == "" and f"no state file at {location}" in result.stderr
     assert not location.parent.exists()
     location.parent.mkdir()
     location.touch()
-    assert rows() == []
+    assert "no proxy has used it" in usage(status=1).stderr
     assert [(path.name, path.stat().st_size) for path in location.parent.iterdir()] == [("state.db", 0)]
 
 
@@ -107,7 +106,9 @@ def test_a_store_that_cannot_be_read_is_an_error(location, monkeypatch):
 def test_it_reads_a_server(monkeypatch):
     with valkey_server() as url:
         monkeypatch.setenv("OCI_PROXY_STATE", url)
-        assert rows() == []
+        assert "no proxy has used it" in usage(status=1).stderr
+        record(url)
+        assert rows() == [] and usage().stdout.startswith("No usage")
         record(url, ("ci", "big", 7))
         assert rows()[0]["input_tokens"] == 7
     assert "Connection refused" in usage(status=1).stderr

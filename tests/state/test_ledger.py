@@ -26,7 +26,13 @@ async def test_counts_by_hour_key_and_model_over_all_workers(start, location, cl
         "cached_tokens": 4,
         "reasoning_tokens": 2,
         "estimated_requests": 2,
-        "cost": 0,
+        "cost": None,
+        "unpriced_calls": 3,
+        "calls": 3,
+        "characters": 0,
+        "search_units": 0,
+        "hosted_calls": 0,
+        "cache_hits": 0,
     }
     hourly = [(row["hour"] - START, row["key"], row["requests"]) for row in await one.usage(*EVER, by_hour=True)]
     assert hourly == [(0, "ci", 2), (3600, "app", 1), (3600, "ci", 1)]

@@ -5,8 +5,8 @@ import pytest
 
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.settings import Settings
-from oci_proxy.state import State, Ticket
-from oci_proxy.state.limits import LEASE, KeyUsage
+from oci_proxy.state import Demand, State, Ticket
+from oci_proxy.state.limits import LEASE, AccountUsage, admit
 from tests.state.support import DAY, EVER, START, entry, key, refusal, spend, stored_rows, until
 
 
@@ -171,8 +171,8 @@ def test_no_minute_holds_more_than_the_limit_and_retry_after_is_enough(seed):
     row, now, admitted = None, START, []
     for _ in range(400):
         now += chance.expovariate(0.5)
-        tokens, account = chance.randrange(60), KeyUsage.load(row, now)
-        outcome = account.admit(limited, tokens, "worker", now)
+        tokens, account = chance.randrange(60), AccountUsage.load(row, now)
+        outcome = admit({"ci": limited}, {"ci": account}, Demand(tokens), "worker", now)
         row = account.dump()
         if isinstance(outcome, Ticket):
             admitted.append((now, tokens))
@@ -180,5 +180,6 @@ def test_no_minute_holds_more_than_the_limit_and_retry_after_is_enough(seed):
             assert len(recent) <= 10 and sum(recent) <= 300
         else:
             later = now + int(outcome.error().headers["Retry-After"])
-            assert isinstance(KeyUsage.load(row, later).admit(limited, tokens, "worker", later), Ticket)
+            account = AccountUsage.load(row, later)
+            assert isinstance(admit({"ci": limited}, {"ci": account}, Demand(tokens), "worker", later), Ticket)
     assert 100 < len(admitted) < 400

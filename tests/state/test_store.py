@@ -165,7 +165,7 @@ async def test_a_bug_in_a_transaction_is_not_blamed_on_sound_rows(state, locatio
 
 async def test_a_bug_in_an_admission_is_logged_with_its_traceback(start, tmp_path, monkeypatch):
     state = await start(tmp_path / "state.db")
-    monkeypatch.setattr("oci_proxy.state.limits.KeyUsage.dump", lambda usage: usage.misspelt)
+    monkeypatch.setattr("oci_proxy.state.limits.AccountUsage.dump", lambda usage: usage.misspelt)
     with capture_logs() as logs:
         assert await state.admit(key(max_concurrent=1), 0)
     assert state.problem == "using it raised AttributeError"

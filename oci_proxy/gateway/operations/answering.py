@@ -10,12 +10,14 @@ from functools import partial
 
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core import estimate
+from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.errors import ProxyError, UpstreamError, reply_too_large
 from oci_proxy.core.events import Event, Finish, Usage
 from oci_proxy.fitting.fit import FittedRequest, choices_per_call, fit
 from oci_proxy.fitting.prompt_format import apply_prompt_format
 from oci_proxy.fitting.tuning import learn, note_learned_limit
+from oci_proxy.formats.characters import prompt_characters
 from oci_proxy.formats.decoder import ReplyDecoder
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
 from oci_proxy.gateway.dispatch import Dispatcher
@@ -143,6 +145,7 @@ class _Job:
         # Where only the proxy knows the stop sequences, a stream lets it hang up instead of paying for the rest.
         stream = bool(self._emit or (fitted.stops and "stop" not in fitted.conversation.options))
         request = fitted.format.encode(fitted.conversation, stream=stream and settings.enable_streaming)
+        characters = prompt_characters(request) if self._record.counts_characters else 0
         billed = True  # also if the client leaves, since OCI has begun the work
         try:
             body = {"servingMode": target.model.serving_mode, "chatRequest": request}
@@ -159,7 +162,10 @@ class _Job:
         finally:
             if billed:
                 collector = decoder.collector
-                self._record.add_usage(collector.usage or _estimated(fitted.conversation, collector.characters))
+                charge = Charge(collector.usage or _estimated(fitted.conversation, collector.characters))
+                charge.characters = characters and characters + collector.characters
+                charge.priority = fitted.conversation.options.get("service_tier") == "priority"
+                self._record.add_charge(charge, attempt)
         self._note_delivery(attempt, fitted)
         return events
 

@@ -3,6 +3,7 @@
 from typing import Literal, assert_never
 
 from oci_proxy.apis import chat, completions, messages
+from oci_proxy.apis.end_user import end_user
 from oci_proxy.core.conversation import Json
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.operations.attachments import Attachments
@@ -22,6 +23,7 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
     """Raises a ProxyError if the body is not a valid request."""
     if gateway.config.keeps_content:
         record.body = body
+    record.end_user = end_user(body)
     match api:
         case "chat":
             generate = Generate(chat.decode(body), chat.ChatWriter(body, record.id, int(record.created)))

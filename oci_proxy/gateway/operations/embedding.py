@@ -9,6 +9,7 @@ from oci_proxy.apis import embeddings
 from oci_proxy.apis.fields import filled, invalid
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core import estimate
+from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json, Media
 from oci_proxy.core.events import Usage
 from oci_proxy.core.tasks import EmbeddingRequest
@@ -54,6 +55,9 @@ class Embed(Operation):
     def input_tokens(self) -> int:
         return sum(estimate.text_tokens(item) for item in self._embedding.inputs if isinstance(item, str))
 
+    def worst_case(self, models: list[ServedModel]) -> list[Charge]:
+        return [_estimated(batch, models[0]) for batch in embed.batches(self._embedding, models[0].profile.context)]
+
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         batches = embed.batches(self._embedding, models[0].profile.context)
         reply = EmbeddingReply(relay, self._body["model"], len(batches))
@@ -68,17 +72,30 @@ class Embed(Operation):
         self, dispatcher: Dispatcher, models: list[ServedModel], batch: EmbeddingRequest
     ) -> list[bytes]:
         """Each input's vector, as the JSON that the client gets."""
+        charge = _estimated(batch, models[0])
 
         def read_vectors(reply: Json) -> list[bytes]:
             floats, tokens = embed.decode(reply, batch)
-            dispatcher.record.add_usage(Usage(tokens))
+            charge.usage = Usage(tokens)
             # Each batch is encoded as it arrives, since 2,048 vectors take 100 MB as floats and would stall the loop.
             vectors = map(embeddings.as_base64, floats) if self._as_base64 else floats
             return list(map(orjson.dumps, vectors))
 
         return await dispatcher.call(
-            models, embed.PATH, lambda model: {"servingMode": model.serving_mode, **embed.encode(batch)}, read_vectors
+            models,
+            embed.PATH,
+            lambda model: {"servingMode": model.serving_mode, **embed.encode(batch)},
+            read_vectors,
+            charge=charge,
         )
+
+
+def _estimated(batch: EmbeddingRequest, model: ServedModel) -> Charge:
+    texts = [item for item in batch.inputs if isinstance(item, str)]
+    # OCI cuts an input to the model's context, so no more of it can become tokens.
+    tokens = sum([min(count, model.profile.context or count) for count in map(estimate.text_tokens, texts)])
+    tokens += estimate.TOKENS_PER_IMAGE * (len(batch.inputs) - len(texts))
+    return Charge(Usage(tokens, estimated=True), sum(map(len, texts)))
 
 
 def _fit(embedding: EmbeddingRequest, model: ServedModel) -> None:

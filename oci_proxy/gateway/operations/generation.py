@@ -7,8 +7,10 @@ from functools import partial
 from oci_proxy.apis.base import Generation, Writer
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core import estimate
-from oci_proxy.core.conversation import Conversation
-from oci_proxy.core.events import Answer, Event
+from oci_proxy.core.billing import Charge
+from oci_proxy.core.conversation import Conversation, Json
+from oci_proxy.core.events import Answer, Event, Usage
+from oci_proxy.fitting.fit import choices_per_call
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
 from oci_proxy.gateway.operations.answering import Emit, answer_all
@@ -39,6 +41,9 @@ class Generate(Operation):
     def input_tokens(self) -> int:
         return sum(map(estimate.input_tokens, self.generation.conversations))
 
+    def worst_case(self, models: list[ServedModel]) -> list[Charge]:
+        return [call for conversation in self.generation.conversations for call in _worst_case(conversation, models)]
+
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         conversations = self.generation.conversations
         for model in models:  # a fallback's rules apply too, since the prompt may reach it
@@ -68,6 +73,27 @@ class Generate(Operation):
             await self.before_end()
             last = []
         await relay.end(last)
+
+
+def _worst_case(conversation: Conversation, models: list[ServedModel]) -> list[Charge]:
+    """A charge for each choice. Choices that share a call pay for its prompt once."""
+    options, prompt = conversation.options, estimate.input_tokens(conversation)
+    output = max([_max_output(options, model) for model in models])
+
+    def choice(prompt: int) -> Charge:
+        characters = (prompt + output) * estimate.CHARACTERS_PER_TOKEN
+        return Charge(Usage(prompt, output), characters, priority=options.get("service_tier") == "priority")
+
+    if (choices := options.get("n", 1)) == 1:
+        return [choice(prompt)]
+    is_one_call = all(choices <= choices_per_call(conversation, model.profile) for model in models)
+    return [choice(prompt), *[choice(0 if is_one_call else prompt)] * (choices - 1)]
+
+
+def _max_output(options: Json, model: ServedModel) -> int:
+    profile = model.profile
+    asked: int = options.get("max_tokens") or model.default_options.get("max_tokens") or profile.default_output
+    return min(asked, profile.max_output or asked, profile.context or asked)
 
 
 def _keep_and_send(answer: Answer, relay: Relay, events: list[Event]) -> Awaitable[None]:

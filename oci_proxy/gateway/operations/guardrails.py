@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation, Media, Part, Thought, ToolCall
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.tasks import FLAG_THRESHOLD, GuardrailRequest, GuardrailResult
@@ -27,7 +28,12 @@ async def judge(dispatcher: Dispatcher, model: ServedModel, screening: Guardrail
         lambda _: guardrails.encode(screening),
         lambda reply: guardrails.decode(reply, screening),
         serves_client=dispatcher.record.model is model,
+        charge=charge_for(screening),
     )
+
+
+def charge_for(screening: GuardrailRequest) -> Charge:
+    return Charge(characters=sum(len(item) for item in screening.content if type(item) is str), counts_no_tokens=True)
 
 
 async def screen(

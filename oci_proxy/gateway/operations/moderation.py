@@ -4,11 +4,12 @@ from functools import partial
 
 from oci_proxy.apis.moderations import decode, reply_body
 from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
 from oci_proxy.gateway.operations.base import Operation
-from oci_proxy.gateway.operations.guardrails import guardrails_model, judge
+from oci_proxy.gateway.operations.guardrails import charge_for, guardrails_model, judge
 from oci_proxy.gateway.relay import Relay
 
 
@@ -18,6 +19,9 @@ class Moderate(Operation):
     def __init__(self, body: Json) -> None:
         self.model = guardrails_model()
         self._screenings = decode(body)
+
+    def worst_case(self, models: list[ServedModel]) -> list[Charge]:
+        return list(map(charge_for, self._screenings))
 
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         model = models[0]

@@ -1,8 +1,11 @@
 """Ranking documents against a query."""
 
+import math
+
 from oci_proxy.apis.fields import filled
 from oci_proxy.apis.rerank import decode, reply_body
 from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.core.billing import DOCUMENTS_PER_SEARCH_UNIT, Charge
 from oci_proxy.core.conversation import Json
 from oci_proxy.formats import rerank
 from oci_proxy.gateway.dispatch import Dispatcher
@@ -25,11 +28,20 @@ class Rerank(Operation):
         self._ranking = decode(self._body)
         return models
 
+    def worst_case(self, models: list[ServedModel]) -> list[Charge]:
+        return [self._charge()]
+
+    def _charge(self) -> Charge:
+        query, documents = self._ranking.query, self._ranking.documents
+        units = math.ceil(len(documents) / DOCUMENTS_PER_SEARCH_UNIT)
+        return Charge(characters=len(query) + sum(map(len, documents)), search_units=units, counts_no_tokens=True)
+
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         ranks = await dispatcher.call(
             models,
             rerank.PATH,
             lambda model: {"servingMode": model.serving_mode, **rerank.encode(self._ranking)},
             lambda reply: rerank.decode(reply, self._ranking),
+            charge=self._charge(),
         )
         await relay.reply(reply_body(self._body, dispatcher.record.id, ranks))

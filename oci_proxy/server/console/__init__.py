@@ -98,7 +98,8 @@ def _by_name(rows: list[tuple[str, UsageRow]], times: range) -> list[Json]:
 
 
 def _sum(rows: list[UsageRow]) -> Json:
-    return {column: sum(row[column] for row in rows) for column in COLUMNS}
+    """The page adds costs up, so it gets a number. `unpriced_calls` says what that leaves out."""
+    return {column: sum(row.get(column) or 0 for row in rows) for column in COLUMNS}
 
 
 def _private(body: Json) -> web.Response:
