@@ -1,73 +1,22 @@
 """The models that the proxy serves: configured, discovered or built in."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from datetime import datetime
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from typing import Literal
 
 from oci_proxy.apis.options import read_extension, read_options
-from oci_proxy.catalog.profiles import Families, family_id_of
-from oci_proxy.core.conversation import Json
+from oci_proxy.catalog.model import Allowed, BothLists, ServedModel, Source
+from oci_proxy.catalog.naming import name_models
+from oci_proxy.catalog.profiles import Families
 from oci_proxy.core.errors import BadRequest, ConfigError, ProxyError
 from oci_proxy.settings import ModelDefinition, Profile, Settings
 from oci_proxy.settings.models import Kind
 
-Source = Literal["configured", "discovered", "built-in", "unlisted"]
+__all__ = ["Allowed", "BothLists", "Catalog", "ServedModel"]
+
 MAX_NAME_LENGTH = 255
 MAX_UNLISTED_MODELS = 256
 _ROUTES = {"chat": "/chat/completions", "embedding": "/embeddings", "rerank": "/rerank"}
-
-
-@dataclass(slots=True)
-class BothLists:
-    """The model patterns of a key and of its team. A model must match one from each."""
-
-    key: Sequence[str]
-    team: Sequence[str]
-
-
-Allowed = Sequence[str] | BothLists | None
-
-
-@dataclass(slots=True)
-class ServedModel:
-    """A model that the proxy serves: its definition, what it accepts and which upstreams have it."""
-
-    definition: ModelDefinition
-    profile: Profile  # It is replaced when a refusal shows more of what the model accepts.
-    source: Source
-    upstreams: frozenset[str] = frozenset()  # An empty set means every upstream.
-    default_options: Json = field(default_factory=dict)
-    default_extension: Json = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        return self.definition.name
-
-    @property
-    def model_id(self) -> str:
-        return self.definition.model_id or self.definition.name
-
-    @property
-    def vendor(self) -> str:
-        vendor, dot, _ = family_id_of(self.definition).partition(".")
-        return vendor if dot and vendor.isalpha() else "oci"
-
-    @property
-    def serving_mode(self) -> Json:
-        if endpoint_id := self.definition.endpoint_id:
-            return {"servingType": "DEDICATED", "endpointId": endpoint_id}
-        return {"servingType": "ON_DEMAND", "modelId": self.model_id}
-
-    def with_defaults(self, body: Json) -> Json:
-        return self.definition.defaults | {name: value for name, value in body.items() if value is not None}
-
-    def visible_to(self, patterns: Allowed) -> bool:
-        if isinstance(patterns, BothLists):
-            return self.visible_to(patterns.key) and self.visible_to(patterns.team)
-        names = (self.name, *self.definition.aliases)
-        return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
 class Catalog:
@@ -83,13 +32,30 @@ class Catalog:
         self._families = Families()
         self._models: dict[str, ServedModel] = {}
         self._unlisted: dict[str, ServedModel] = {}
+        self._endpoints_known = {one.name for one in settings.upstreams if one.auth == "genai_key"}
         self._rebuild()
+        self._check_splits()
         if not settings.discovery and (missing := self.missing_fallbacks()):
             raise ConfigError(f"{missing[0]} Add it to `models`.")
 
-    def update(self, upstream: str, listed: list[ModelDefinition]) -> None:
+    def update(self, upstream: str, listed: list[ModelDefinition], *, has_endpoints: bool = True) -> None:
+        """Without `has_endpoints`, listing them was refused, so those that were last found stand."""
+        if has_endpoints:
+            self._endpoints_known.add(upstream)
+        else:
+            listed = listed + [one for one in self.listings.get(upstream, ()) if one.endpoint_id]
         self.listings[upstream] = sorted(filter(self._families.is_served, listed), key=self._families.rank)
         self._rebuild()
+
+    def never_lists(self, upstream: str) -> None:
+        """An upstream with no control plane will claim no name, so none need wait for it."""
+        self._endpoints_known.add(upstream)
+        self._rebuild()
+
+    def inherit(self, old: "Catalog", upstream: str) -> None:
+        """Keeps an upstream's models over a reload, until they are listed again."""
+        if upstream in old.listings:
+            self.update(upstream, old.listings[upstream], has_endpoints=upstream in old._endpoints_known)
 
     @property
     def is_fully_listed(self) -> bool:
@@ -102,6 +68,8 @@ class Catalog:
 
     def find(self, name: str, allowed: Allowed = None, kind: Kind | None = None) -> ServedModel:
         model = self._lookup(name) or self._pass_through(name, kind)
+        if name in self._names.withheld and (model is None or model.source == "unlisted"):
+            self._refuse_withheld(name, allowed)
         if model is None or not self._serves(model, allowed):
             names = [model.name for model in self.models(allowed) if kind in (None, model.profile.kind)]
             nearest = get_close_matches(name[:MAX_NAME_LENGTH], names, n=1, cutoff=0.3)
@@ -113,6 +81,19 @@ class Catalog:
             raise BadRequest(f"'model' names {model.name}, whose kind is {actual}: use {_ROUTES[actual]}.", "model")
         return model
 
+    def _refuse_withheld(self, name: str, allowed: Allowed) -> None:
+        if ServedModel(ModelDefinition(name=name), Profile(), "discovered").visible_to(allowed):
+            raise ProxyError(503, self._names.withheld[name], code="models_not_listed", param="model")
+
+    def shares(self, split: ServedModel) -> list[tuple[ServedModel, float]]:
+        """The models of a split that can be served, with their weights, heaviest first."""
+        weights = sorted(split.definition.split.items(), key=lambda pair: -pair[1])
+        found = [(self._lookup(name) or self._pass_through(name, None), weight) for name, weight in weights if weight]
+        served = [
+            (one, weight) for one, weight in found if one and not one.definition.split and self._serves(one, None)
+        ]
+        return [(one, weight) for one, weight in served if one.profile.kind == served[0][0].profile.kind]
+
     def fallbacks(self, model: ServedModel) -> list[ServedModel]:
         found = [self._lookup(name) or self._pass_through(name, None) for name in model.definition.fallbacks]
         return [
@@ -121,8 +102,15 @@ class Catalog:
             if other and other is not model and self._serves(other, None) and other.profile.kind == model.profile.kind
         ]
 
+    def reached_from(self, model: ServedModel) -> list[ServedModel]:
+        """Every model that may serve a request for this one."""
+        shares = [share for share, _ in self.shares(model)]
+        named = [model, *shares, *(other for one in (model, *shares) for other in self.fallbacks(one))]
+        return [plain for one in named for plain in [share for share, _ in self.shares(one)] or [one]]
+
     def _serves(self, model: ServedModel, allowed: Allowed) -> bool:
-        return model.definition.enabled and model.name not in self.withdrawn and model.visible_to(allowed)
+        is_served = model.definition.enabled and model.name not in self.withdrawn and model.visible_to(allowed)
+        return is_served and not (model.definition.split and not self.shares(model))
 
     def _lookup(self, name: str) -> ServedModel | None:
         if len(name) > MAX_NAME_LENGTH:
@@ -130,6 +118,10 @@ class Catalog:
         for spelling in (name, name.replace("--", "/")):
             if model := self._aliases.get(spelling) or self._models.get(spelling):
                 return model
+        if name in self._names.long_names:
+            return self._models[self._names.long_names[name]]
+        if name in self._names.withheld:
+            return None
         return next((model for pattern, model in self._patterns if fnmatchcase(name, pattern)), None)
 
     def _pass_through(self, name: str, kind: Kind | None) -> ServedModel | None:
@@ -150,14 +142,8 @@ class Catalog:
         definitions: dict[str, tuple[ModelDefinition, Source]] = {
             definition.name: (definition, "configured") for definition in self._settings.models
         }
-        aliases = {alias for definition in self._settings.models for alias in definition.aliases}
-        for upstream in self._settings.upstreams:
-            for listed in self.listings.get(upstream.name, ()):
-                existing, source = definitions.get(listed.name, (listed, None))
-                if source == "discovered" and listed.endpoint_id and existing.endpoint_id != listed.endpoint_id:
-                    listed = listed.model_copy(update={"name": f"{listed.name}-{listed.endpoint_id[-6:]}"})
-                if listed.name not in aliases:
-                    definitions.setdefault(listed.name, (listed, "discovered"))
+        self._names = name_models(self._settings, self.listings, self._endpoints_known)
+        definitions |= {name: (listed, "discovered") for name, listed in self._names.definitions.items()}
         if not self.listings and not any(definition.enabled for definition in self._settings.models):
             for name in self._families.built_in:
                 definitions.setdefault(name, (ModelDefinition(name=name), "built-in"))
@@ -168,11 +154,44 @@ class Catalog:
             if model is None or (model.definition, model.source) != (definition, source):
                 model = self._build(definition, source)
             model.upstreams = self._upstreams_of(definition)
+            model.dates = self._dates_of(model)
             self._models[name] = model
         named = [(alias, model) for model in self._models.values() for alias in model.definition.aliases]
         self._aliases = {alias: model for alias, model in named if model.definition.enabled}
         patterns = [(alias, model) for alias, model in self._aliases.items() if any(mark in alias for mark in "*?[")]
         self._patterns = sorted(patterns, key=lambda pair: -len(pair[0]))  # The longest pattern wins.
+        for model in self._models.values():
+            if model.definition.split and (shares := [one for one, _ in self.shares(model)]):
+                _describe_split(model, shares)
+
+    def _check_splits(self) -> None:
+        for definition in self._settings.models:
+            kinds = set()
+            for name in definition.split:
+                share = self._lookup(name) or self._build(ModelDefinition(name=name.strip() or "?"), "unlisted")
+                if share.definition.split:
+                    raise ConfigError(
+                        f"The split '{definition.name}' names '{name}', which is itself a split. Name a plain model; "
+                        "one with another `name` can have that `model_id`."
+                    )
+                kinds.add(share.profile.kind)
+            if len(kinds) > 1:
+                raise ConfigError(f"The split '{definition.name}' mixes {' and '.join(sorted(kinds))} models.")
+            if "embedding" in kinds:
+                raise ConfigError(f"The split '{definition.name}' has embedding models, whose vectors would not match.")
+
+    def _dates_of(self, model: ServedModel) -> dict[str, datetime]:
+        """The definition's own dates, else the earliest that any of its upstreams lists."""
+        identity = _identity(model.definition)
+        listings = [listed for name, listed in self.listings.items() if name in (model.upstreams or [name])]
+        same = [one for listed in listings for one in listed if _identity(one) == identity]
+        dates = {
+            name: getattr(model.definition, name) if model.source == "configured" else None
+            for name in ("deprecated_at", "retires_at")
+        }
+        for name, own in dates.items():
+            dates[name] = own or min(filter(None, (getattr(one, name) for one in same)), default=None)
+        return {name: date for name, date in dates.items() if date}
 
     def _upstreams_of(self, definition: ModelDefinition) -> frozenset[str]:
         if definition.upstreams:
@@ -192,13 +211,28 @@ class Catalog:
         return ServedModel(definition, self._families.profile(definition), source, frozenset(), options, extension)
 
     def missing_fallbacks(self) -> list[str]:
-        """A sentence for each fallback that names no model."""
+        """A sentence for each fallback, and each share of a split, that names no model."""
         return [
-            f"The model '{definition.name}' falls back to '{name}', which is not in the list of models."
+            f"The model '{definition.name}' {verb} '{name}', which is not in the list of models."
             for definition in self._settings.models
-            for name in definition.fallbacks
+            for verb, names in (("falls back to", definition.fallbacks), ("splits its traffic with", definition.split))
+            for name in names
             if not (self._lookup(name) or self._settings.allow_unlisted_models)
         ]
+
+
+def _describe_split(split: ServedModel, shares: list[ServedModel]) -> None:
+    """A split is listed with what all of its models can do, since a client may get any of them."""
+    profiles = [share.profile for share in shares]
+    common = {
+        "context": min(filter(None, (one.context for one in profiles)), default=None),
+        "max_output": min(filter(None, (one.max_output for one in profiles)), default=None),
+        "tools": all(one.tools for one in profiles),
+        "reasoning": all(one.reasoning for one in profiles),
+        "media": [kind for kind in profiles[0].media if all(kind in one.media for one in profiles)],
+        "external": any(share.is_external for share in shares),
+    }
+    split.profile = profiles[0].model_copy(update=common)
 
 
 def _identity(definition: ModelDefinition) -> str:

@@ -159,12 +159,13 @@ class Diagnosis:
             self._found["model list"] = Finding("skipped", reason)
             return None
         try:
-            listed = await _within(WAIT_SECONDS, list_models(self._upstream, time.time()))
+            listing = await _within(WAIT_SECONDS, list_models(self._upstream, time.time()))
         except UpstreamError as error:
             fix = self._fix(error, "inspect") + "\nOr name your models under `models`, and set `discovery: false`."
             self._found["model list"] = Finding("failed", fix)
             return error
-        self._catalog.update(self._upstream.name, listed)
+        listed = listing.models
+        self._catalog.update(self._upstream.name, listed, has_endpoints=listing.has_endpoints)
         self._found["model list"] = (
             Finding("ok", f"{len(listed)} models")
             if listed
@@ -195,6 +196,7 @@ class Diagnosis:
             self._found["request"] = Finding("failed", error.message)
             return []
         self._found["request"] = Finding("skipped", "it serves no such model; name one with --model")
+        models = [one for model in models for one in [share for share, _ in self._catalog.shares(model)] or [model]]
         served = [model for model in models if not model.upstreams or self._upstream.name in model.upstreams]
         return served[:MODELS_TRIED]
 

@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from oci_proxy.apis.models import model_body
 from oci_proxy.catalog.catalog import Catalog, ServedModel
 from oci_proxy.catalog.discovery import refresh
 from oci_proxy.cli.options import config_option
@@ -32,11 +31,11 @@ def command(config: Path | None, form: str, as_json: bool) -> None:
         asyncio.run(_discover(settings, catalog))
     models, now = catalog.models(), int(time.time())
     if as_json or form == "json":
-        rows = [model_body(model.definition, model.profile, model.vendor, now) for model in models]
+        rows = [model.describe(now, now) for model in models]
         click.echo(json.dumps(rows, indent=2, ensure_ascii=False))
     else:
         console = Console()
-        Console(width=None if console.is_terminal else 1000).print(_table(models))
+        Console(width=None if console.is_terminal else 1000).print(_table(models, now))
 
 
 async def _discover(settings: Settings, catalog: Catalog) -> None:
@@ -50,18 +49,21 @@ async def _discover(settings: Settings, catalog: Catalog) -> None:
             click.echo(f"The upstream {member.name} could not be listed: {failure.cause or failure.message}", err=True)
 
 
-def _table(models: list[ServedModel]) -> Table:
+def _table(models: list[ServedModel], now: int) -> Table:
     numbers = (Column(title, justify="right") for title in ("Context", "Output"))
-    table = Table(Column("Model", no_wrap=True), "Kind", *numbers, "Can", "Source", "Upstreams", "Aliases", box=None)
+    titles = ("Can", "Source", "Upstreams", "Deprecated", "Retires", "Aliases")
+    table = Table(Column("Model", no_wrap=True), "Kind", *numbers, *titles, box=None)
     for model in models:
-        facts = model_body(model.definition, model.profile, model.vendor, 0)["metadata"]
+        body = model.describe(now, now)
+        facts = body["metadata"]
         cells = (
             model.name,
             facts["kind"],
             *(f"{facts[name]:,}" if facts[name] else "" for name in ("context", "max_output")),
             " ".join(name for name in ("tools", "vision", "reasoning") if facts[name]),
-            model.source + (", dedicated" if facts["dedicated"] else ""),
+            ", ".join([model.source, *(name for name in ("dedicated", "external", "split") if facts[name])]),
             ", ".join(sorted(model.upstreams)) or "all",
+            *((body[name] or "")[:10] for name in ("deprecated_at", "retires_at")),
             ", ".join(facts["aliases"]),
         )
         table.add_row(*map(Text, cells))  # as Text, so that a name is never read as markup

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.catalog.profiles import Families
 from oci_proxy.core.errors import ConfigError, ProxyError
+from oci_proxy.gateway.operations.guardrails import guardrails_model
 from oci_proxy.settings import ModelDefinition, Settings
 from oci_proxy.state.location import state_file
 from oci_proxy.state.prices import PriceTable
@@ -19,6 +20,7 @@ def find_warnings(settings: Settings, catalog: Catalog) -> Iterator[str]:
     if (path := state_file(settings.state)) and os.path.isdir(path):
         yield f"state: {path} is a folder, so nothing can be stored. Name a file, such as {path / 'state.db'}."
     yield from _regions(settings)
+    yield from _lifecycles(catalog)
     prices = PriceTable(settings.prices, settings.models)
     yield from _keys(settings, catalog, prices)
     if not settings.allow_unlisted_models:
@@ -36,6 +38,13 @@ def _regions(settings: Settings) -> Iterator[str]:
         if region and not regions.is_region(regions.get_region_from_short_name(region)):
             hint = _hint(region, regions.REGIONS) or " Unless it is very new, correct `region`."
             yield f"The upstream `{upstream.name}` is in `{region}`, a region that OCI's SDK does not know.{hint}"
+
+
+def _lifecycles(catalog: Catalog) -> Iterator[str]:
+    for model in catalog.models():
+        stages = {"deprecated_at": "is deprecated from", "retires_at": "retires on"}
+        if dates := [f"{stages[name]} {date:%Y-%m-%d}" for name, date in model.dates.items()]:
+            yield f"The model `{model.name}` {' and '.join(dates)}."
 
 
 def _keys(settings: Settings, catalog: Catalog, prices: PriceTable) -> Iterator[str]:
@@ -62,7 +71,7 @@ def _model_names(settings: Settings, catalog: Catalog, prices: PriceTable) -> It
     owners = {alias: model.name for model in catalog.models() for alias in model.definition.aliases}
     for holder in (*settings.api_keys, *settings.teams):
         for pattern in holder.models or ():
-            if not catalog.models([pattern]):
+            if not (catalog.models([pattern]) or guardrails_model().visible_to([pattern])):
                 hint = _hint(pattern, [*names, *owners])
                 yield f"The {holder.noun} `{holder.name}` may use `{pattern}`, which {unknown}.{hint}"
     billed = [name for model in names for name in prices.names(model)]

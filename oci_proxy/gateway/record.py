@@ -25,6 +25,7 @@ class Attempt:
     model: str
     started: float
     is_retry: bool
+    first_content: float | None = None
     ended: float | None = None
     oci_request_id: str | None = None
     error: UpstreamError | None = None
@@ -44,6 +45,7 @@ class RequestRecord:
 
     model: ServedModel | None = None  # the one asked for
     memory: Reservation | None = None  # its part of `limits.memory_bytes`
+    conversation: str | None = None  # the tag of the one that it belongs to, if that is known
     trace: str | None = None
     streamed: bool = False
     conversations: Sequence[Conversation] = ()

@@ -52,9 +52,8 @@ class Gateway:
         """Serve new requests under these settings. Raises ConfigError, changing nothing, if they cannot be used."""
         fresh = ConfigSnapshot(settings)
         for upstream in settings.upstreams:  # so that discovered models do not vanish until they are listed again
-            listed = self.config.catalog.listings.get(upstream.name)
-            if settings.discovery and listed is not None and upstream in self.settings.upstreams:
-                fresh.catalog.update(upstream.name, listed)
+            if settings.discovery and upstream in self.settings.upstreams:
+                fresh.catalog.inherit(self.config.catalog, upstream.name)
         fresh.pool.inherit_history(self.config.pool)
         await fresh.start()
         old, self.config = self.config, fresh

@@ -7,10 +7,12 @@ import structlog
 
 from oci_proxy.catalog.catalog import Catalog, ServedModel
 from oci_proxy.catalog.discovery import refresh_periodically
+from oci_proxy.core.affinity import distance, split_part
 from oci_proxy.core.errors import ProxyError, UpstreamError
 from oci_proxy.formats.errors import scrub
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.keys import Keyring
+from oci_proxy.gateway.residency import residency_of
 from oci_proxy.settings import Settings
 from oci_proxy.settings.models import Kind
 from oci_proxy.upstream.client import Upstream
@@ -27,6 +29,7 @@ class ConfigSnapshot:
         self.keyring = Keyring(settings.api_keys, settings.teams)
         self.catalog = Catalog(settings)
         self.pool = Pool(settings)
+        self.has_splits = any(model.split for model in settings.models)
         self.keeps_content = bool(settings.log_responses or settings.history.folder or settings.tracing.capture_content)
         self.open_requests = 0
         self._deprecated: set[str] = set()
@@ -47,19 +50,51 @@ class ConfigSnapshot:
             task.cancel()
         await self.pool.aclose()
 
-    def route(self, caller: Caller, wanted: str | ServedModel, kind: Kind) -> list[ServedModel]:
-        """The model that the caller asked for, then its fallbacks."""
+    def models(self, caller: Caller) -> list[ServedModel]:
+        """Those that the caller may use."""
+        return [model for model in self.catalog.models(caller.allowed_models) if self._allows(caller, model)]
+
+    def find(self, caller: Caller, name: str, kind: Kind | None = None) -> ServedModel:
+        """Raises if there is no such model, or the caller may not use it."""
+        model = self.catalog.find(name, caller.allowed_models, kind)
+        if (residency := residency_of(caller)) and not self._allows(caller, model):
+            residency.require(self.catalog.shares(model)[0][0] if model.definition.split else model)
+        return model
+
+    def route(
+        self, caller: Caller, wanted: str | ServedModel, kind: Kind, conversation: str | None = None
+    ) -> list[ServedModel]:
+        """The model that serves what the caller asked for, then its fallbacks. `conversation` is a tag."""
         if isinstance(wanted, ServedModel):
+            _require_service(caller, wanted)
             return [wanted]
         try:
-            model = self.catalog.find(wanted, caller.allowed_models, kind)
+            model = self.find(caller, wanted, kind)
         except ProxyError as error:
             if error.status != 404 or not self._awaits_first_listing:
                 raise
             # Clients do not retry a 404, and the model may well exist.
             problem = "The proxy is still listing OCI's models, and does not know this one yet (discovery_wait)."
             raise ProxyError(503, problem, code="models_not_listed", headers={"Retry-After": "1"}) from None
-        return [model, *self.catalog.fallbacks(model)]
+        if not (model.definition.split or model.definition.fallbacks):
+            return [model]
+        first = self._choose_share(caller, model, conversation)
+        fallbacks = self.catalog.fallbacks(first) + (self.catalog.fallbacks(model) if first is not model else [])
+        others = [self._choose_share(caller, one, conversation) for one in fallbacks if self._allows(caller, one)]
+        return list({one.name: one for one in (first, *others)}.values())
+
+    def _allows(self, caller: Caller, model: ServedModel) -> bool:
+        residency = residency_of(caller)
+        if residency and model.definition.split:
+            return any(residency.allows(share) for share, _ in self.catalog.shares(model))
+        return not residency or residency.allows(model)
+
+    def _choose_share(self, caller: Caller, model: ServedModel, conversation: str | None) -> ServedModel:
+        if not model.definition.split:
+            return model
+        tag = split_part(conversation) if conversation else str(self.pool.chance())
+        shares = [(share, weight) for share, weight in self.catalog.shares(model) if self._allows(caller, share)]
+        return min(shares, key=lambda pair: distance(tag, pair[0].name, pair[1]))[0]
 
     def note_deprecation(self, model: str, notice: str) -> None:
         if model not in self._deprecated:
@@ -79,3 +114,12 @@ class ConfigSnapshot:
         if self.settings.discovery:
             await refresh_periodically(self.catalog, upstream, self.settings.discovery_interval, prepared)
         prepared.set()
+
+
+def _require_service(caller: Caller, service: ServedModel) -> None:
+    """A service with no models, such as moderation, has a stand-in, to which a key's rules apply as to any model."""
+    if not service.visible_to(caller.allowed_models):
+        problem = f"This key may not use '{service.name}'. Add that name to its `models`."
+        raise ProxyError(403, problem, code="model_not_allowed", param="model")
+    if residency := residency_of(caller):
+        residency.require(service)

@@ -4,14 +4,16 @@ import asyncio
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
+from oci_proxy.core.affinity import distance
 from oci_proxy.core.errors import UpstreamError
 from oci_proxy.settings import Settings
 from oci_proxy.upstream.client import Upstream
 from oci_proxy.upstream.health import MAX_MODELS, UpstreamHealth
+from oci_proxy.upstream.latency import LatencyTracker
 
 RETRY_RESERVE = 10  # retries that the budget can save up, so that a quiet proxy retries too
 
@@ -45,6 +47,8 @@ class Pool:
             )
             for upstream in settings.upstreams
         ]
+        self.latency = LatencyTracker([member.health for member in self.members])
+        self.has_affinity = settings.conversation_affinity and len(self.members) > 1
         self.retries = settings.retries
         self.chance = chance
         self._least_busy = settings.balancing == "least_busy"
@@ -63,22 +67,43 @@ class Pool:
     def serving(self, names: Collection[str]) -> list[Member]:
         return [member for member in self.members if not names or member.name in names]
 
-    def order(self, model: str, names: Collection[str]) -> list[Member]:
-        """The upstreams that a request may try at once, best first. One that is due a probe gets this request."""
+    def order(self, model: str, names: Collection[str], conversation: str | None = None) -> list[Member]:
+        """The upstreams that a request may try at once, best first. One that is due a probe gets this request.
+
+        `conversation` is the tag of one that names itself.
+        """
         members = self.serving(names)
         if len(members) == 1:
             return members
         probes: list[Member] = []
-        healthy = []
+        healthy, slow = [], []
         for member in members:
             if not member.health.is_ejected(model):
                 healthy.append(member)
             elif not probes and member.health.claim_probe(model):
                 probes.append(member)
-        ordered, credits = probes, self._credits_for(model)
-        for _, tier in groupby(sorted(healthy, key=_priority), _priority):
-            ordered = ordered + self._rotate(list(tier), credits)
-        return ordered or members  # Discovery can leave a model with none but ejected upstreams.
+            elif member.health.is_only_slow(model):
+                slow.append(member)  # Its quota is still of use when the others have none left.
+        if conversation and self.has_affinity:
+            ordered = _ranked(healthy, conversation)
+        else:
+            ordered = self._in_turn(model, healthy)
+        if len(ordered) > 1 and self.latency.takes_detour(ordered[0].health, model):
+            ordered.append(ordered.pop(0))
+        return probes + ordered + slow or members  # Discovery can leave a model with none but ejected upstreams.
+
+    def take_turn(self, model: str, names: Collection[str], tags: Iterable[str]) -> str | None:
+        """For a new conversation: the first of these tags that belongs to the upstream whose turn it is."""
+        healthy = [member for member in self.serving(names) if not member.health.is_ejected(model)]
+        if len(healthy) < 2:
+            return None
+        first = self._in_turn(model, healthy)[0]
+        return next((tag for tag in tags if _ranked(healthy, tag)[0] is first), None)
+
+    def _in_turn(self, model: str, members: list[Member]) -> list[Member]:
+        credits = self._credits_for(model)
+        tiers = groupby(sorted(members, key=_priority), _priority)
+        return [member for _, tier in tiers for member in self._rotate(list(tier), credits)]
 
     def _credits_for(self, model: str) -> Counter[Member]:
         """Each model has its own rotation: in a shared one, two that alternate would each keep to one upstream."""
@@ -120,6 +145,10 @@ class Pool:
     def failed(self, member: Member, model: str, names: Collection[str], error: UpstreamError) -> None:
         is_last = all(other is member or other.health.is_ejected(model) for other in self.serving(names))
         member.health.blame(model, error, is_last=is_last)
+
+
+def _ranked(members: list[Member], tag: str) -> list[Member]:
+    return sorted(members, key=lambda one: (_priority(one), distance(tag, one.name, one.upstream.settings.weight)))
 
 
 def _priority(member: Member) -> int:

@@ -18,7 +18,8 @@ from oci_proxy.settings.models import Guardrails
 
 def guardrails_model(upstreams: frozenset[str] = frozenset()) -> ServedModel:
     """Guardrails has no model. This stands in for one in the pool, the log and the ledger."""
-    return ServedModel(ModelDefinition(name="oci-guardrails"), Profile(), "built-in", upstreams)
+    definition = ModelDefinition(name="oci-guardrails", aliases=["omni-moderation-latest"])
+    return ServedModel(definition, Profile(external=False), "built-in", upstreams)
 
 
 async def judge(dispatcher: Dispatcher, model: ServedModel, screening: GuardrailRequest) -> GuardrailResult:

@@ -4,16 +4,16 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from oci_proxy.apis.models import list_body, model_body
+from oci_proxy.apis.models import list_body
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Json
-from oci_proxy.server.context import CALLER, GATEWAY, PEERS
+from oci_proxy.server.context import CALLER, GATEWAY, PEERS, RECORD
 from oci_proxy.server.replies import json_response
 from oci_proxy.server.route import Route
 
 
 async def list_models(request: web.Request) -> web.Response:
-    models = request.app[GATEWAY].config.catalog.models(request[CALLER].allowed_models)
+    models = request.app[GATEWAY].config.models(request[CALLER])
     return json_response(list_body([_describe(request, model) for model in models]))
 
 
@@ -43,11 +43,11 @@ async def sharing_withdrawals(app: web.Application) -> AsyncIterator[None]:
 
 
 def _named(request: web.Request) -> ServedModel:
-    return request.app[GATEWAY].config.catalog.find(request.match_info["id"], request[CALLER].allowed_models)
+    return request.app[GATEWAY].config.find(request[CALLER], request.match_info["id"])
 
 
 def _describe(request: web.Request, model: ServedModel) -> Json:
-    return model_body(model.definition, model.profile, model.vendor, int(request.app[GATEWAY].started))
+    return model.describe(int(request.app[GATEWAY].started), request[RECORD].created)
 
 
 ROUTES = (
