@@ -8,12 +8,15 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.tasks import RerankRequest
 
 MAX_DOCUMENTS = 1000
+MAX_RANK_FIELDS = 100
 
 
 def decode(body: Json) -> RerankRequest:
     query, documents, fields = filled(body, "query", str), filled(body, "documents", list), strings(body, "rank_fields")
     if len(documents) > MAX_DOCUMENTS:
         raise invalid("documents", f"may hold at most {MAX_DOCUMENTS} items")
+    if len(fields) > MAX_RANK_FIELDS:
+        raise invalid("rank_fields", f"may hold at most {MAX_RANK_FIELDS} names")
     optional(body, "return_documents", bool)
     return RerankRequest(
         query,

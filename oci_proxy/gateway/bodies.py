@@ -4,6 +4,7 @@ from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.fanout import CALLS_AT_ONCE
 from oci_proxy.gateway.memory import Reservation
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
@@ -43,9 +44,13 @@ async def parse_body(gateway: Gateway, caller: Caller, record: RequestRecord, da
     return body
 
 
-def bytes_held(document: object) -> int:
-    """What a request takes for this part of its content, from being decoded to being sent."""
-    values, text_bytes = jsonio.measure(document)
+async def reserve_calls(memory: Reservation, calls: int) -> None:
+    """Half of what a request holds is its call to OCI, and a fan-out has several at once."""
+    await memory.add((min(calls, CALLS_AT_ONCE) - 1) * memory.size // 2)
+
+
+def bytes_held(values: int, text_bytes: int) -> int:
+    """What a request takes for parsed content of this size, from being decoded to being sent."""
     return 2 * text_bytes + BYTES_PER_VALUE * values
 
 
@@ -63,7 +68,7 @@ def _parse_large(data: bytes | bytearray, limits: Limits) -> tuple[Json, int]:
     body, _ = jsonio.parse_request(data, limits.json_depth)
     if isinstance(data, bytearray):
         data.clear()
-    return body, max(bytes_held(body), 2 * size)
+    return body, max(bytes_held(*jsonio.measure(body)), 2 * size)
 
 
 def _too_many_values(limits: Limits) -> BadRequest:

@@ -22,6 +22,7 @@ from oci_proxy.formats.decoder import ReplyDecoder
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
+from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.record import Attempt
 from oci_proxy.upstream.failover import Target
 from oci_proxy.upstream.transport import Reply
@@ -116,9 +117,9 @@ class _Job:
         model = target.model
         conversation = apply_prompt_format(self._conversation, model.definition, self._record.adjusted)
         known = profile = model.profile
-        adjustments = 0
+        adjustments, schema_bytes = 0, self._settings.limits.schema_bytes
         while True:
-            fitted = fit(conversation, model, profile, self._settings.limits.schema_bytes, _new_call_id)
+            fitted = await offload(self._record, fit, conversation, model, profile, schema_bytes, _new_call_id)
             if adjustments:
                 note_learned_limit(fitted.conversation.options, known, profile, fitted.adjusted)
             try:
@@ -144,8 +145,9 @@ class _Job:
         decoder = ReplyDecoder(fitted.format, self._choices, settings.limits.reply_bytes, _new_call_id, piece_size)
         # Where only the proxy knows the stop sequences, a stream lets it hang up instead of paying for the rest.
         stream = bool(self._emit or (fitted.stops and "stop" not in fitted.conversation.options))
-        request = fitted.format.encode(fitted.conversation, stream=stream and settings.enable_streaming)
-        characters = prompt_characters(request) if self._record.counts_characters else 0
+        stream = stream and settings.enable_streaming
+        request = await offload(self._record, fitted.format.encode, fitted.conversation, stream=stream)
+        characters = await offload(self._record, prompt_characters, request) if self._record.counts_characters else 0
         billed = True  # also if the client leaves, since OCI has begun the work
         try:
             body = {"servingMode": target.model.serving_mode, "chatRequest": request}

@@ -5,7 +5,9 @@ from typing import Literal, assert_never
 from oci_proxy.apis import chat, completions, messages
 from oci_proxy.apis.end_user import end_user
 from oci_proxy.core.conversation import Json
+from oci_proxy.gateway.bodies import reservation_of, reserve_calls
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.attachments import Attachments
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.embedding import Embed
@@ -26,26 +28,32 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
     record.end_user = end_user(body)
     match api:
         case "chat":
-            generate = Generate(chat.decode(body), chat.ChatWriter(body, record.id, int(record.created)))
+            generation = await offload(record, chat.decode, body)
+            generate = Generate(generation, chat.ChatWriter(body, record.id, int(record.created)))
         case "completions":
-            generation = completions.decode(body)
+            generation = await offload(record, completions.decode, body)
             generate = Generate(generation, completions.CompletionWriter(body, record.id, int(record.created)))
         case "responses":
             generate = await create_response(gateway, caller, body, record)
         case "messages":
             record.headers["request-id"] = record.id  # Anthropic's SDK looks for this name
-            generation = messages.decode(body)
+            generation = await offload(record, messages.decode, body)
             writer = messages.MessagesWriter(body, record.id.removeprefix("req_"), generation.conversations)
             generate = Generate(generation, writer)
         case "embeddings":
-            return Embed(body)
+            embed = Embed(body)
+            await reservation_of(gateway, caller, record).add(embed.reply_bytes)
+            return embed
         case "rerank":
             return Rerank(body)
         case "moderations":
-            return Moderate(body)
+            return await offload(record, Moderate, body)
         case _:
             assert_never(api)
     generate.attachments = Attachments(gateway.config, caller, record, gateway.pdfs)
+    conversations = generate.generation.conversations
+    if (choices := len(conversations) * conversations[0].options.get("n", 1)) > 1:
+        await reserve_calls(reservation_of(gateway, caller, record), choices)
     record.adjusted |= generate.generation.adjusted
     record.streamed = generate.generation.stream
     return generate

@@ -6,6 +6,7 @@ from oci_proxy.apis import messages
 from oci_proxy.apis.base import Generation
 from oci_proxy.core import estimate
 from oci_proxy.fitting.media import media_in
+from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.attachments import Attachments
 from oci_proxy.gateway.operations.responses import decode_with_history
 from oci_proxy.server.body import read_json
@@ -15,11 +16,14 @@ from oci_proxy.server.route import Route
 
 
 async def count_message_tokens(request: web.Request) -> web.Response:
-    return json_response({"input_tokens": await _estimate(request, messages.decode(await read_json(request)))})
+    generation = await offload(request[RECORD], messages.decode, await read_json(request))
+    return json_response({"input_tokens": await _estimate(request, generation)})
 
 
 async def count_response_tokens(request: web.Request) -> web.Response:
-    decoded = await decode_with_history(request.app[GATEWAY], request[CALLER], await read_json(request))
+    decoded = await decode_with_history(
+        request.app[GATEWAY], request[CALLER], await read_json(request), request[RECORD]
+    )
     return json_response(
         {"object": "response.input_tokens", "input_tokens": await _estimate(request, decoded.generation)}
     )
@@ -31,7 +35,7 @@ async def _estimate(request: web.Request, generation: Generation) -> int:
     record.adjusted |= {"input_tokens": "estimated"} | generation.adjusted
     gateway, attached = request.app[GATEWAY], media_in(generation.conversations[0].turns)
     await Attachments(gateway.config, request[CALLER], record, gateway.pdfs).read_pdfs(attached, [record.model])
-    return estimate.input_tokens(generation.conversations[0])
+    return await offload(record, estimate.input_tokens, generation.conversations[0])
 
 
 ROUTES = (

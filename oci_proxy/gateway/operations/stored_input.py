@@ -1,0 +1,56 @@
+"""Holds what a request brings in from the store to the same limits as its body."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+
+from oci_proxy.core import jsonio
+from oci_proxy.core.conversation import Json
+from oci_proxy.core.errors import BadRequest
+from oci_proxy.gateway.bodies import LARGE_BYTES, LARGE_VALUES, bytes_held, reservation_of
+from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.record import RequestRecord
+from oci_proxy.gateway.service import Gateway
+from oci_proxy.settings import Limits
+
+T = TypeVar("T")
+
+
+def check_item_count(body: Json, limits: Limits) -> None:
+    if type(items := body.get("input")) is list and len(items) > limits.input_items:
+        problem = f"'input' holds more than {limits.input_items} items (limits.input_items)."
+        raise BadRequest(problem, "input", "request_too_complex")
+
+
+async def load_stored(
+    gateway: Gateway,
+    caller: Caller,
+    record: RequestRecord,
+    load: Callable[[], Awaitable[T]],
+    measure: Callable[[T], tuple[int, int]] = jsonio.measure,
+) -> T:
+    """Runs `load`, and reserves memory for its result. If it must wait for that, it loads again afterwards."""
+    if not (loaded := await load()):
+        return loaded
+    values, text_bytes = await asyncio.to_thread(measure, loaded)
+    limits, memory = gateway.settings.limits, reservation_of(gateway, caller, record)
+    for size, limit, unit, name in (
+        (text_bytes, limits.request_bytes, "bytes", "request_bytes"),
+        (values, limits.json_values, "values", "json_values"),
+    ):
+        if size > limit:
+            problem = f"The stored items that this request uses hold more than {limit} {unit} (limits.{name})."
+            raise BadRequest(problem, code="request_too_large")
+    memory.is_large |= text_bytes > LARGE_BYTES or values > LARGE_VALUES
+    if memory.try_resize(needed := memory.size + bytes_held(values, text_bytes)):
+        return loaded
+    del loaded
+    await memory.resize(needed)
+    return await load()
+
+
+def measure_references(ids: list[str], items: Mapping[str, Json]) -> tuple[int, int]:
+    """An item counts each time that it is named, since it is sent to OCI each time."""
+    sizes = [(jsonio.measure(items[name]), times) for name, times in Counter(ids).items() if name in items]
+    return sum(values * times for (values, _), times in sizes), sum(size * times for (_, size), times in sizes)
