@@ -7,7 +7,7 @@ ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-upgrade chaos chaos-short lint docs test-clients test-live fuzz bench bench-guard pins clean
+.PHONY: run test test-slow test-upgrade chaos chaos-short lint docs test-clients test-live fuzz bench bench-guard bench-loads pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
@@ -46,6 +46,9 @@ bench: $(VENV)/.dev
 bench-guard: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.overhead --check --workloads guard \
 		--subjects thread,released-thread,asyncio,released-asyncio $(ARGS)
+
+bench-loads: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.loads $(ARGS)
 
 fuzz: $(VENV)/.dev
 	@$(INSTALL) atheris==3.0.0

@@ -1,0 +1,1 @@
+"""Memory and CPU under large and hostile requests: `make bench-loads`."""
