@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from oci_proxy.catalog.catalog import Allowed, BothLists
 from oci_proxy.settings import ApiKey, Team
+from oci_proxy.settings.quotas import Priority
 
 ANONYMOUS = ApiKey.model_construct(name="anonymous")
 
@@ -18,6 +19,7 @@ class Caller:
     method: str | None = None
     route: str | None = None  # the matched pattern, such as /v1/responses/{id}
     team: Team | None = None  # the key's
+    priority: Priority | None = None  # None means the key's own
 
     @property
     def key_name(self) -> str:

@@ -26,6 +26,7 @@ from oci_proxy.settings.hosted import HostedTools
 from oci_proxy.settings.key_checks import ON
 from oci_proxy.settings.models import ModelDefinition
 from oci_proxy.settings.money import BudgetWebhook, EndUsers, Price
+from oci_proxy.settings.quotas import StatedQuota
 from oci_proxy.settings.sections import (
     ApiKey,
     Embeddings,
@@ -95,6 +96,8 @@ class Settings(Section, BaseSettings):
     """How an upstream is chosen within a priority."""
     conversation_affinity: bool = True
     """Keep a conversation that names itself on one upstream, where its prompt may be cached."""
+    quotas: list[StatedQuota] = []
+    """OCI's limits, where they are known. The others are learned from its 429s."""
     discovery: bool = True
     """List each upstream's models and dedicated endpoints."""
     discovery_interval: PositiveFloat = 3600
@@ -213,6 +216,15 @@ class Settings(Section, BaseSettings):
             if key.team and key.team not in names:
                 known = f"Choose from {', '.join(names)}, or add it" if names else "Add it"
                 raise SettingError(f"names no team. {known} to `teams`", "api_keys", index, "team")
+        return self
+
+    @model_validator(mode="after")
+    def _quotas_name_upstreams(self) -> Self:
+        names = [upstream.name for upstream in self.upstreams]
+        for index, quota in enumerate(self.quotas):
+            if quota.upstream and quota.upstream not in names:
+                problem = f"`{quota.upstream}` is not an upstream. Choose from {', '.join(names)}"
+                raise SettingError(problem, "quotas", index, "upstream")
         return self
 
     @model_validator(mode="after")

@@ -22,6 +22,7 @@ from pydantic import (
 from oci_proxy.settings.addresses import origin, split_url
 from oci_proxy.settings.base import Section, SettingError, coerce
 from oci_proxy.settings.key_checks import why_not_a_key
+from oci_proxy.settings.quotas import Priority
 
 MIB = 1024 * 1024
 
@@ -114,6 +115,8 @@ class ApiKey(Allowance, _Credential):
     """Shown in logs, usage and metrics. Default: `key-` and the start of the key's hash."""
     team: str | None = None
     """The name of its team, whose limits, budget and models apply as well as its own."""
+    priority: Priority = "normal"
+    """Who goes first when OCI's quota or the places in flight run short."""
     vector_stores: list[str] = []
     """Ids of the OCI vector stores that its `file_search` tool may name. Default: none."""
     expires: datetime | None = None
@@ -259,11 +262,15 @@ class Limits(Section):
     client_buffer_bytes: PositiveInt = MIB
     """Buffered for one slow client before the read from OCI pauses."""
     in_flight: PositiveInt | None = None
-    """Requests in flight in one worker. Default: 512 with `thread`, 4,096 with `asyncio`."""
+    """Requests, or calls of a fan-out, in flight in one worker. Default: 512 with `thread`, 4,096 with `asyncio`."""
     queue_size: NonNegativeInt = 256
     """Requests that may wait for a place in flight."""
     queue_timeout: NonNegativeFloat = 2
     """Seconds that they wait before a 429."""
+    quota_wait: NonNegativeFloat = 10
+    """Seconds that a request waits for room in OCI's quota before a 429. With 0, no quota is learned."""
+    long_quota_wait: NonNegativeFloat = 300
+    """The same at low priority, and for each further call of a request that is partly paid for."""
     connect_timeout: PositiveFloat = 10
     """Seconds to connect to OCI."""
     silence_timeout: PositiveFloat = 300
