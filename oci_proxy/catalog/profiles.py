@@ -45,6 +45,7 @@ class Families:
             return self.profile(definition.model_copy(update={"model_id": "cohere."}))
         if "api_format" in own:
             rules.pop("forced_call_format", None)
+            rules.pop("fallback_format", None)
         if definition.endpoint_id and rules.get("max_output") == Profile().default_output:
             del rules["max_output"]  # The low output caps of Meta and Cohere apply only on demand.
         return Profile.model_validate(rules | own)

@@ -63,11 +63,12 @@ families:
     schema_with_tools: false
     tool_name_start: A-Za-z_
     simplify_schemas: true
-    schema_drops: [
-      exclusiveMinimum, exclusiveMaximum, multipleOf, pattern, format, minLength, maxLength, uniqueItems, contains,
-      additionalProperties, patternProperties, unevaluatedProperties, propertyNames, dependentRequired, discriminator,
-      title, examples, deprecated, readOnly, writeOnly, contentEncoding, contentMediaType, $schema, $id, $comment, x-*,
+    typed_schemas: true
+    schema_keywords: [
+      type, format, title, description, nullable, default, example, items, minItems, maxItems, enum, properties,
+      propertyOrdering, required, minProperties, maxProperties, minimum, maximum, minLength, maxLength, pattern, anyOf,
     ]
+    schema_drops: [format, title, pattern, minLength, maxLength] # Google takes these, but clients of OCI remove them.
   - {match: ["google.*flash-lite*"], reasoning: false}
 
   - {match: ["openai.*"], limit_field: maxCompletionTokens, max_choices: 5, default_output: 16000, media: [image], refused: [top_k]}
@@ -114,6 +115,12 @@ families:
     context: 256000
     media: []
     refused: [reasoning_effort]
+  - match: ["cohere.command-latest", "cohere.command-plus-latest"] # Oracle moves these names to newer models.
+    api_format: cohere
+    fallback_format: cohere_v2
+    forced_call_format: cohere_v2
+    media: []
+    refused: [reasoning_effort]
   - match: ["cohere.command-a-vision*"]
     family: Command A Vision
     example: cohere.command-a-vision
@@ -124,6 +131,7 @@ families:
     family: Command A Reasoning
     example: cohere.command-a-reasoning
     context: 256000
+    default_output: 32000 # It runs on dedicated endpoints, which have no cap of 4,000.
     reasoning: true
     media: []
 

@@ -66,7 +66,9 @@ class ExampleBuilder:
         if "$ref" in schema:
             if within.count(schema["$ref"]) > 1:
                 raise RecursiveSchema
-            return self.build(_merge(self._target(schema["$ref"]), schema, "$ref"), (*within, schema["$ref"]), nth)
+            return self.build(
+                _merge(target_of(self.root, schema["$ref"]), schema, "$ref"), (*within, schema["$ref"]), nth
+            )
         if "const" in schema:
             return schema["const"]
         if schema.get("enum"):
@@ -74,7 +76,7 @@ class ExampleBuilder:
         if schema.get("allOf"):
             first, *rest = schema["allOf"]
             if "$ref" in first:
-                within, first = (*within, first["$ref"]), _merge(self._target(first["$ref"]), first, "$ref")
+                within, first = (*within, first["$ref"]), _merge(target_of(self.root, first["$ref"]), first, "$ref")
             merged = _merge(first, schema, "allOf")
             return self.build(merged | {"allOf": [*merged.get("allOf", []), *rest]}, within, nth)
         for key in ("anyOf", "oneOf", "type"):
@@ -94,12 +96,6 @@ class ExampleBuilder:
             case "null":
                 return None
         return _string(schema, nth)
-
-    def _target(self, reference: str) -> Any:
-        node: Any = self.root
-        for step in unquote(reference).split("/")[1:]:
-            node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        return node
 
     def _first_that_ends(self, options: list[Json], within: tuple[str, ...], nth: int) -> Any:
         for option in sorted(options, key=lambda option: option.get("type") == "null"):
@@ -135,6 +131,13 @@ class ExampleBuilder:
             if minimum:
                 raise
             return []
+
+
+def target_of(root: Json, reference: str) -> Any:
+    node: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
+    return node
 
 
 def _merge(inner: Any, outer: Json, without: str) -> Json:

@@ -40,7 +40,7 @@ class Switches:
     gemini_counts_reasoning: bool = _switch("Gemini's completionTokens include its reasoning.")
     gemini_refuses_low_effort: bool = _strict("Gemini refuses the efforts NONE and LOW.")
     gemini_needs_text: bool = _strict("Gemini fails on any message without text, not only on an empty text part.")
-    gemini_strict_schemas: bool = _strict("Gemini refuses more schema keywords, and checks output schemas too.")
+    gemini_strict_schemas: bool = _strict("Gemini takes only Google's schema fields, types and enums, in output too.")
     gemini_not_found: bool = _switch("Gemini models are listed but answer with Google's NOT_FOUND.")
     embed_truncates: bool = _switch("Without truncate, an overlong embedding input is cut and not refused.")
     strict_tool_schemas: bool = _strict("Tools need one object at the top, whole references, and items for arrays.")

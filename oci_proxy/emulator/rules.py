@@ -2,22 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from oci_proxy.emulator.errors import ApiError, Json, from_google, from_openai, from_xai, malformed
 from oci_proxy.emulator.models import Model, Switches
 from oci_proxy.emulator.prompt import Prompt
+from oci_proxy.emulator.schema_rules import check_schemas
 from oci_proxy.emulator.turn_rules import check_history
 
 UNSAFE_MARKER = "EMULATE_UNSAFE"
 PENALTIES = ("frequencyPenalty", "presencePenalty")
 GENERIC_RANGES = {"temperature": (0, 2), "topP": (0, 1), "topK": (-1, 2**31), **dict.fromkeys(PENALTIES, (-2, 2))}
 COHERE_RANGES = {"temperature": (0, 1), "topP": (0, 1), "topK": (0, 500), **dict.fromkeys(PENALTIES, (0, 1))}
-GEMINI_UNKNOWN = {"exclusiveMinimum", "exclusiveMaximum", "$ref", "$defs", "const"}
-GEMINI_STRICT_UNKNOWN = {
-    *("$schema", "additionalProperties", "propertyNames", "examples", "title", "pattern", "format"),
-    *("uniqueItems", "multipleOf", "discriminator", "deprecated", "readOnly"),
-}
 
 
 def check_chat(prompt: Prompt, model: Model, switches: Switches) -> None:
@@ -29,12 +24,15 @@ def check_chat(prompt: Prompt, model: Model, switches: Switches) -> None:
         raise malformed("messages is empty")
     _check_parameters(prompt, model, switches)
     _check_tools(prompt, model, switches)
+    check_schemas(prompt, model, switches)
     _check_media(prompt, model, switches)
     if model.vendor == "google":
         _check_gemini(prompt, switches)
     check_history(prompt, model, switches)
-    _check_context(prompt, model)
+    _check_context(prompt, model, switches)
     if any(UNSAFE_MARKER in turn.text for turn in prompt.turns):
+        if model.vendor == "xai" and switches.grok_refuses_with_403:
+            raise ApiError("Content violates usage guidelines. Failed check: SAFETY_CHECK_TYPE_DATA_LEAKAGE", 403)
         raise ApiError("Inappropriate content detected!!!", code="InvalidParameter")
 
 
@@ -66,9 +64,24 @@ def _check_parameters(prompt: Prompt, model: Model, switches: Switches) -> None:
     }
     for name, (low, high) in ranges.items():
         check_range(request, name, low, high)
+    if switches.vendor_ranges:
+        _check_vendor_ranges(request, model)
+    thinks = request.get("reasoningEffort", "NONE") != "NONE"
+    if switches.gpt_tools_need_no_effort and model.name == "openai.gpt-5.4" and prompt.tools and thinks:
+        text = "Function tools with reasoning_effort are not supported for gpt-5.4 in /v1/chat/completions."
+        raise from_openai(f"{text} Please use /v1/responses instead.", "reasoning_effort", "invalid_request_error")
     metadata = request.get("metadata", {})
     if len(metadata) > 16 or any(len(key) > 64 or len(str(value)) > 512 for key, value in metadata.items()):
         raise malformed("metadata takes 16 pairs, with keys of 64 and values of 512 characters")
+
+
+def _check_vendor_ranges(request: Json, model: Model) -> None:
+    if request.get("topP") == 0:
+        raise ApiError("top_p must be in (0, 1], got 0.0.")
+    if model.vendor == "google" and any(name in request for name in PENALTIES):
+        raise from_google(f"Penalty is not enabled for models/{model.name.removeprefix('google.')}")
+    if model.vendor == "google" and not -(2**31) <= request.get("seed", 0) < 2**31:
+        raise from_google(f"Invalid value at 'generation_config.seed' (TYPE_INT32), {request['seed']}")
 
 
 def _unsupported(name: str, model: Model) -> ApiError:
@@ -120,7 +133,7 @@ def _check_media(prompt: Prompt, model: Model, switches: Switches) -> None:
         raise ApiError(f"At most {model.max_images} image(s) may be provided in one request.")
 
 
-def _check_context(prompt: Prompt, model: Model) -> None:
+def _check_context(prompt: Prompt, model: Model, switches: Switches) -> None:
     tokens, limit, context = prompt.tokens, prompt.limit or 0, model.context
     if tokens + limit <= context:
         return
@@ -130,6 +143,14 @@ def _check_context(prompt: Prompt, model: Model) -> None:
         raise from_google(f"The input token count ({tokens}) exceeds the maximum number of tokens allowed ({context}).")
     if model.vendor == "cohere":
         raise ApiError(f"too many tokens: size limit exceeded by {tokens + limit - context} tokens. Limit: {context}.")
+    if switches.sglang_overflow and not model.name.startswith(("openai.gpt-4", "openai.gpt-5")):
+        if tokens >= context:
+            raise ApiError(f"The input ({tokens} tokens) is longer than the model's context length ({context} tokens).")
+        raise ApiError(
+            f"Requested token count exceeds the model's maximum context length of {context} tokens. You requested a "
+            f"total of {tokens + limit} tokens: {tokens} tokens from the input messages and {limit} tokens for the "
+            "completion."
+        )
     text = (
         f"This model's maximum context length is {context} tokens. However, you requested {tokens + limit} tokens "
         f"({tokens} in the messages, {limit} in the completion)."
@@ -177,23 +198,3 @@ def _check_gemini(prompt: Prompt, switches: Switches) -> None:
             "Please ensure that the number of function response parts is equal to the number of function call parts "
             "of the function call turn."
         )
-    strict = switches.gemini_strict_schemas
-    unknown = GEMINI_UNKNOWN | GEMINI_STRICT_UNKNOWN if strict else GEMINI_UNKNOWN
-    for schema in _subschemas([*prompt.tools.values(), prompt.schema if strict else None]):
-        for key, value in schema.items():
-            if key in unknown or (key == "type" and isinstance(value, list)) or (strict and key.startswith("x-")):
-                raise from_google(f"Invalid JSON payload received. Unknown name \"{key}\" at 'parameters'.")
-        if strict and schema.get("type") == "array" and "items" not in schema:
-            raise from_google("parameters.items: missing field.")
-
-
-def _subschemas(node: Any) -> Iterator[Json]:
-    """Every schema within, but never a map of properties, whose keys are the user's own names."""
-    if isinstance(node, list):
-        for item in node:
-            yield from _subschemas(item)
-    elif isinstance(node, dict):
-        yield node
-        if isinstance(properties := node.get("properties"), dict):
-            yield from _subschemas(list(properties.values()))
-        yield from _subschemas([node.get(key) for key in ("items", "anyOf", "oneOf", "allOf", "additionalProperties")])

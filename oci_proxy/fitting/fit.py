@@ -1,26 +1,24 @@
-"""Fits a request to a model. Tuning may change, with notice; content, tools and output shapes are kept or refused."""
+"""Fits a request to a model. What has to change keeps its meaning, and comes with notice."""
 
 import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import orjson
-
 from oci_proxy.catalog.catalog import ServedModel
-from oci_proxy.core.conversation import Conversation, Json, Tool, ToolCall, ToolChoice
+from oci_proxy.core.conversation import Conversation, Tool, ToolCall, ToolChoice
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.events import Event
 from oci_proxy.fitting.filters import AnswerCall, Filter, StopSequences, ToolCallTags, restore_tool_names
 from oci_proxy.fitting.openings import opening_filters
-from oci_proxy.fitting.schema import SchemaTooLarge, simplify
+from oci_proxy.fitting.output_limit import without_output
+from oci_proxy.fitting.tools import MAX_TOOLS, SchemaCache, fit_schemas, within_tool_limit
 from oci_proxy.fitting.tuning import fit_options
 from oci_proxy.fitting.turns import fit_turns
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.settings import Profile
 
-SCHEMA_BUDGETS_PER_REQUEST = 4
 ANSWER_TOOL = "final_answer"
 ANSWER_TOOL_DESCRIPTION = "Gives your final answer to the user. Call it by itself, once you need no other tool."
 
@@ -51,15 +49,24 @@ def choices_per_call(conversation: Conversation, profile: Profile) -> int:
 
 
 def fit(
-    conversation: Conversation, model: ServedModel, profile: Profile, schema_bytes: int, new_id: Callable[[], str]
+    conversation: Conversation,
+    model: ServedModel,
+    profile: Profile,
+    schema_bytes: int,
+    new_id: Callable[[], str],
+    schemas: SchemaCache | None = None,
 ) -> FittedRequest:
     """Fit a copy of the conversation to the model.
 
     The `profile` is the model's own, or one that is being tried after a refusal.
     """
+    adjusted: dict[str, str] = {}
+    if len(conversation.tools) > MAX_TOOLS:
+        conversation = within_tool_limit(conversation, adjusted)
     conversation, answer_tool = _separate_schema_from_tools(conversation, profile)
     chat_format = format_for(conversation, profile)
-    adjusted = {"response_format": "emulated"} if answer_tool else {}
+    if answer_tool:
+        adjusted["response_format"] = "emulated"
     wanted = model.default_options | conversation.options
     fitted = replace(
         conversation,
@@ -68,7 +75,9 @@ def fit(
         extension=model.default_extension | conversation.extension,
     )
     _fit_tools(fitted, model.name, profile, chat_format)
-    _fit_schemas(fitted, profile, chat_format, schema_bytes)
+    declared_types = None
+    if fitted.tools or fitted.output:
+        declared_types = fit_schemas(fitted, profile, chat_format, schema_bytes, schemas or SchemaCache(), adjusted)
     originals = _rename_tools(fitted, profile)
 
     filters = opening_filters(conversation, profile)
@@ -79,10 +88,14 @@ def fit(
         filters.append(stops)
     if profile.tool_call_tags and fitted.tools and fitted.tool_choice.mode != "none":
         filters.append(ToolCallTags({tool.name for tool in fitted.tools}, new_id))
-    if answer_tool:
-        filters.append(AnswerCall(answer_tool))
     if originals:
         filters.append(restore_tool_names(originals))
+    if declared_types:
+        filters.append(declared_types)
+    if answer_tool:
+        filters.append(AnswerCall(answer_tool))
+    if wanted.get("max_tokens") == 0:
+        filters.append(without_output)
     return FittedRequest(chat_format, fitted, adjusted, filters, stops)
 
 
@@ -102,7 +115,8 @@ def _separate_schema_from_tools(conversation: Conversation, profile: Profile) ->
     if mode == "required":  # The reply will call one of the client's tools, so the schema has no answer to apply to.
         return replace(conversation, output=None), name
     can_force = CHAT_FORMATS[profile.forced_call_format or profile.api_format].forces_calls
-    if not (can_force and output.schema and output.schema.get("type", "object") == "object"):
+    has_room = len(conversation.tools) < MAX_TOOLS
+    if not (can_force and has_room and output.schema and output.schema.get("type", "object") == "object"):
         return conversation, None  # No tool can guarantee this output, so both are sent and OCI decides.
     answer = Tool(name, f"{ANSWER_TOOL_DESCRIPTION} {output.description or ''}".strip(), output.schema)
     tools = [*conversation.tools, answer]
@@ -121,33 +135,6 @@ def _fit_tools(conversation: Conversation, model_name: str, profile: Profile, ch
     if choice.name and not chat_format.names_calls:
         conversation.tools = [tool for tool in conversation.tools if tool.name == choice.name]
         conversation.tool_choice = ToolChoice("required")
-
-
-def _fit_schemas(conversation: Conversation, profile: Profile, chat_format: ChatFormat, limit: int) -> None:
-    spent = 0
-
-    def fit_schema(schema: Json, path: str, *, plain: bool) -> Json:
-        nonlocal spent
-        if plain:
-            schema, size = simplify(
-                schema, path, drops=profile.schema_drops, depth=profile.schema_depth, max_bytes=limit
-            )
-        elif (size := len(orjson.dumps(schema))) > limit:
-            raise SchemaTooLarge(path, f"takes more than {limit} bytes (limits.schema_bytes)")
-        spent += size
-        if spent > SCHEMA_BUDGETS_PER_REQUEST * limit:
-            total = f"{SCHEMA_BUDGETS_PER_REQUEST} times {limit} bytes (limits.schema_bytes)"
-            raise SchemaTooLarge(path, f"brings the request's schemas to more than {total}")
-        return schema
-
-    plain = profile.simplify_schemas or chat_format.plain_schemas
-    conversation.tools = [
-        Tool(tool.name, tool.description, fit_schema(tool.parameters, f"tools[{at}]", plain=plain), tool.strict)
-        for at, tool in enumerate(conversation.tools)
-    ]
-    if (output := conversation.output) and output.schema is not None:
-        schema = fit_schema(output.schema, "response_format", plain=profile.simplify_schemas)
-        conversation.output = replace(output, schema=schema, name=re.sub(r"[^A-Za-z0-9_-]", "_", output.name)[:64])
 
 
 def _rename_tools(conversation: Conversation, profile: Profile) -> dict[str, str]:
@@ -169,7 +156,7 @@ def _rename_tools(conversation: Conversation, profile: Profile) -> dict[str, str
     if not renamed:
         return {}
 
-    for tool in conversation.tools:  # These are copies that _fit_schemas made, so they may be changed.
+    for tool in conversation.tools:  # These are copies that fit_schemas made, so they may be changed.
         tool.name = renamed.get(tool.name, tool.name)
     if (chosen := conversation.tool_choice.name) in renamed:
         conversation.tool_choice = ToolChoice("required", renamed[chosen])

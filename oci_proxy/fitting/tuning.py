@@ -1,14 +1,11 @@
-"""Fits tuning options to a model, and learns from what OCI refuses."""
+"""Fits tuning options to a model."""
 
-import re
-from math import ceil
 from typing import Any
 
-from oci_proxy.core import estimate
 from oci_proxy.core.conversation import EFFORTS, Conversation, Json
-from oci_proxy.core.errors import BadRequest, Fault, UpstreamError
+from oci_proxy.core.errors import BadRequest
+from oci_proxy.fitting.output_limit import output_limit
 from oci_proxy.formats.base import ChatFormat
-from oci_proxy.formats.errors import CONTEXT_OVERFLOW, TOO_FEW_CHOICES
 from oci_proxy.settings import Profile
 
 DROPPED = "dropped"
@@ -33,17 +30,9 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 # These are OpenAI's defaults. They are sent to a model that takes them, because Cohere's defaults differ, and are
 # dropped without notice for any other.
 _OPENAI_DEFAULTS: Json = {"temperature": 1, "top_p": 1}
-_NOT_TUNING = ("logprobs", "web_search_options")
-_LIMITS = ("max_tokens", "max_completion_tokens")
+NOT_TUNING = ("logprobs", "web_search_options")
+SEED_RANGE = (-(2**31), 2**31 - 1)
 _BUDGET_EFFORTS = ((1760, "low"), (16448, "medium"))
-_MIN_OUTPUT_DIVISOR = 32  # The answer always gets at least this share of the context: one part in 32.
-_TEMPLATE_TOKENS = 128  # A model's chat template may add this many tokens to any prompt.
-_NUMBER = r"(-?[0-9][0-9,]{0,12}(?:\.[0-9]+)?)"
-_REFUSAL = r"(?i)(?:not|n't) (?:support|allow|accept|permit)|unsupported|only the default|unknown|unrecognized"
-_ANY_VALUE = (
-    r"(?i)unsupported.parameter|(?:parameter|argument)(?: is)? not supported|support parameter|only the default"
-)
-_MAX_REFUSED_VALUES = 32  # A profile remembers this many values that its model has refused.
 
 
 def fit_options(
@@ -59,14 +48,18 @@ def fit_options(
     if not conversation.tools:
         options.pop("parallel_tool_calls", None)
     _fit_reasoning(options, profile, chat_format, adjusted)
-    limit = _output_limit(options.pop("max_tokens", None), conversation, profile, adjusted)
+    limit = output_limit(options.pop("max_tokens", None), conversation, profile, adjusted)
+
+    refusals = profile.refused
+    if profile.refused_beside or profile.effort_beside:
+        refusals = refusals + _fit_combinations(options, conversation, profile, adjusted)
 
     for name, value in list(options.items()):
         unknown_tier = name == "service_tier" and value not in ("default", "priority")
         emulated = name == "stop" and conversation.needs_matched_stop
-        refused = name in profile.refused or _setting(name, value) in profile.refused
+        refused = name in refusals or setting(name, value) in refusals
         if refused or name not in chat_format.options or unknown_tier or emulated:
-            if name in _NOT_TUNING:
+            if name in NOT_TUNING:
                 raise BadRequest(f"'{name}' is not supported by {model_name}.", name, "unsupported_parameter")
             del options[name]
             if value != _OPENAI_DEFAULTS.get(name):
@@ -75,6 +68,8 @@ def fit_options(
             low, high = profile.ranges[name]
             if not low <= value <= high:
                 bound = low if value < low else high
+                if name == "seed" and high - low < 2**53:  # Different seeds must stay different.
+                    bound = int(low) + (value - int(low)) % int(high - low + 1)
                 options[name] = int(bound) if bound == int(bound) else bound
                 adjusted[name] = str(options[name])
 
@@ -88,7 +83,28 @@ def fit_options(
     return options
 
 
-def _setting(name: str, value: Any) -> str:
+def features(options: Json, conversation: Conversation) -> set[str]:
+    """The parts of a request that a model may refuse an option beside."""
+    present = {name for name, value in options.items() if value != "none"}
+    return present | {
+        name for name, part in (("tools", conversation.tools), ("response_format", conversation.output)) if part
+    }
+
+
+def _fit_combinations(
+    options: Json, conversation: Conversation, profile: Profile, adjusted: dict[str, str]
+) -> list[str]:
+    """Set the effort that this request's other parts demand, and return the options that they rule out."""
+    present = features(options, conversation)
+    demanded = next((effort for part, effort in profile.effort_beside.items() if part in present), None)
+    if demanded and options.get("reasoning_effort") != demanded:
+        options["reasoning_effort"] = adjusted["reasoning_effort"] = demanded
+        present = features(options, conversation)
+    refusals = [entry for part, entries in profile.refused_beside.items() if part in present for entry in entries]
+    return [entry for entry in refusals if not (demanded and entry.startswith("reasoning_effort"))]
+
+
+def setting(name: str, value: Any) -> str:
     return f"{name}={value}".lower()[:1000]
 
 
@@ -106,102 +122,3 @@ def _fit_reasoning(options: Json, profile: Profile, chat_format: ChatFormat, adj
     elif effort and profile.efforts and effort not in profile.efforts:
         nearest = min(profile.efforts, key=lambda other: abs(EFFORTS.index(other) - EFFORTS.index(effort)))
         options["reasoning_effort"] = adjusted["reasoning_effort"] = nearest
-
-
-def _output_limit(asked: int | None, conversation: Conversation, profile: Profile, adjusted: dict[str, str]) -> int:
-    if asked and not profile.clamp_output:
-        return asked
-    limit = min(asked or profile.default_output, profile.max_output or 2**31 - 1)
-    # The prompt and the limit must fit the context together. The count is rough, so some room is always left.
-    if profile.context and limit > (minimum := profile.context // _MIN_OUTPUT_DIVISOR):
-        prompt = estimate.input_tokens(conversation, cautious=True) + _TEMPLATE_TOKENS
-        limit = min(limit, max(minimum, 1, profile.context - prompt))
-    if asked and limit < asked:
-        adjusted["max_tokens"] = str(limit)
-    return limit
-
-
-def learn(error: UpstreamError, sent: Json, chat_format: ChatFormat, profile: Profile) -> Profile | None:
-    """A profile under which OCI may accept the request that it just refused, if the refusal suggests one."""
-    if error.code == TOO_FEW_CHOICES:
-        return profile.model_copy(update={"max_choices": 1})
-    if error.fault is not Fault.REQUEST:
-        return None
-    text = f"'{error.param or ''}' {error.code} {error.message}"
-    if error.code == CONTEXT_OVERFLOW:
-        change = _smaller_context(text, profile)
-    else:
-        name = _named_option(text, sent, chat_format)
-        change = _change(name, sent[name], text, profile) if name and name not in _NOT_TUNING else None
-    return profile.model_copy(update=change) if change else None
-
-
-def note_learned_limit(sent: Json, known: Profile, tried: Profile, adjusted: dict[str, str]) -> None:
-    """Report an output limit that a retry changed, even to a client that set no limit."""
-    if (known.max_output, known.context) != (tried.max_output, tried.context):
-        adjusted["max_tokens"] = str(sent.get("max_tokens") or sent["max_completion_tokens"])
-    elif known.limit_field != tried.limit_field:
-        adjusted.setdefault("max_tokens", "renamed")
-
-
-def _smaller_context(text: str, profile: Profile) -> Json | None:
-    """The context size that the error states, if the prompt fits in it and only the output limit overflowed."""
-    context = int(_bound(text, "maximum context length is") or 0)
-    prompt = re.search(r"\b([0-9]{1,9}) (?:in the messages|in your prompt|input tokens)", text)
-    fits = prompt and int(prompt[1]) < context - context // _MIN_OUTPUT_DIVISOR
-    return {"context": context} if fits and profile.clamp_output and context < (profile.context or 2**31) else None
-
-
-def _named_option(text: str, sent: Json, chat_format: ChatFormat) -> str | None:
-    """The option that the message mentions first, under OCI's name for it or the vendor's."""
-    places = {}
-    for name in sent:
-        spellings = f"{name}|{chat_format.options[name]}" + ("|max.?(?:output.?)?tokens" if name in _LIMITS else "")
-        # A short name is also a common word, so it counts only when it is quoted or introduced.
-        lead = r"(?:['\"`]|(?:parameter|argument|model):? )" if name in ("n", "stop", "seed", "prediction") else r"\b"
-        if found := re.search(rf"{lead}(?:{spellings})\b", text, re.IGNORECASE):
-            places[name] = found.start()
-    return min(places, key=places.__getitem__, default=None)
-
-
-def _change(name: str, value: Any, text: str, profile: Profile) -> Json | None:
-    lowest, highest = _stated_range(text)
-    refused = name == "stop" or re.search(_REFUSAL, text)
-    if name in _LIMITS:
-        if highest and 1 <= highest < value:
-            return {"max_output": int(highest)} if profile.clamp_output else None
-        return {"limit_field": "maxCompletionTokens" if name == "max_tokens" else "maxTokens"} if refused else None
-    if name == "n":
-        return {"max_choices": 1}
-    if type(value) in (int, float):
-        low, high = profile.ranges.get(name, (float("-inf"), float("inf")))
-        if highest is not None and value > highest:
-            return {"ranges": profile.ranges | {name: (low, highest)}}
-        if lowest is not None and value < lowest:
-            return {"ranges": profile.ranges | {name: (lowest, high)}}
-    if name == "reasoning_effort" and re.search(rf"(?i)\b{value}\b|unsupported[_ ]value|invalid value", text):
-        if others := [effort for effort in profile.efforts or EFFORTS if effort != value]:
-            return {"efforts": others}
-        return {"refused": [*profile.refused, name]}
-    if not refused:
-        return None
-    if name == "stop" or re.search(_ANY_VALUE, text):  # The proxy can apply stop sequences itself.
-        return {"refused": [*profile.refused, name]}
-    # The fault may lie in this client's value, so only that value is refused and other clients keep the parameter.
-    stale = [entry for entry in profile.refused if "=" in entry][: 1 - _MAX_REFUSED_VALUES]
-    return {"refused": [*(entry for entry in profile.refused if entry not in stale), _setting(name, value)]}
-
-
-def _stated_range(text: str) -> tuple[float | None, float | None]:
-    if span := re.search(rf"(?i)(?:between|from) {_NUMBER}(?: \(inclusive\))? (?:and|to) {_NUMBER}( \(excl)?", text):
-        lowest, highest = (float(number.replace(",", "")) for number in span.group(1, 2))
-        return lowest, ceil(highest) - 1 if span[3] else highest
-    return (
-        _bound(text, "minimum(?: value)?(?: of| is)?|at least|greater than or equal to|>="),
-        _bound(text, "maximum(?: value)?(?: of| is)?|at most|less than or equal to|no more than|up to|<="),
-    )
-
-
-def _bound(text: str, phrases: str) -> float | None:
-    found = re.search(rf"(?i)(?:{phrases}):? ?{_NUMBER}", text)
-    return float(found[1].replace(",", "")) if found else None

@@ -81,9 +81,9 @@ def _call(call: ToolCall) -> Json:
 
 
 def _tool(tool: Tool) -> Json:
-    properties, required = tool.parameters.get("properties"), tool.parameters.get("required")
+    properties, required = tool.parameters.get("properties"), set(tool.parameters.get("required", ()))
     definitions = {
-        name: _parameter(schema) | {"isRequired": type(required) is list and name in required}
+        name: _parameter(schema) | {"isRequired": name in required}
         for name, schema in (properties.items() if type(properties) is dict else ())
     }
     return {"name": tool.name, "description": tool.description or tool.name, "parameterDefinitions": definitions}

@@ -13,6 +13,8 @@ from oci_proxy.core.errors import Fault, UpstreamError
 
 MAX_MESSAGE_LENGTH = 2000
 CONTEXT_OVERFLOW = "context_length_exceeded"
+CONTENT_FILTER = "content_filter"
+WRONG_FORMAT = "Chat request type does not match"
 TOO_FEW_CHOICES = "upstream_too_few_choices"
 
 _SENSITIVE = (
@@ -34,7 +36,17 @@ _SENSITIVE = (
 _OVERFLOW = (
     r"maximum context length|context_length_exceeded|maximum prompt length|input token count"
     r"|prompt is too long|exceeds? the (?:model's )?(?:maximum )?context"
+    r"|longer than the (?:model's context|maximum model) length"
+    r"|exceeds the (?:maximum allowed length|available context)"
+    r"|input is too long|tokens \+ `?max_new_tokens`? must be|input tokens exceed"
 )
+_CONTENT_REFUSAL = (
+    r"^Inappropriate content detected|content violates"
+    r"|violat\w+ (?:of )?(?:\w+ ){0,2}(?:usage|content|safety) (?:polic|guid)"
+    r"|content (?:management|moderation) (?:polic|system)|SAFETY_CHECK_TYPE|PROHIBITED_CONTENT"
+    r"|(?:blocked|rejected|filtered|flagged) (?:\w+ ){1,5}(?:safety|content (?:filter|polic))"
+)
+_CONTENT_CODES = ("content_filter", "content_policy_violation", "moderation_blocked")
 _VAGUE_OVERFLOW = r"too many tokens(?!: max tokens)"  # Cohere also uses these words to refuse an output limit.
 _NOT_FOUND_HINT = " Check that the upstream's region has the model, and its compartment and IAM policy."
 _FORMAT_HINT = " Set `api_format` (generic, cohere or cohere_v2) in the proxy's definition of this model."
@@ -71,20 +83,24 @@ def raise_if_error(event: Json) -> None:
 def generation_failed(reason: str, message: Any) -> UpstreamError:
     detail = f": {message}" if message else f" (finish reason {reason.upper()})."
     error = _classify(502, {"code": reason.upper(), "message": f"The model failed while answering{detail}"})
-    if error.code != CONTEXT_OVERFLOW:
+    if error.code not in (CONTEXT_OVERFLOW, CONTENT_FILTER):
         error.code = "model_failed"
     return error
 
 
 def _classify(status: int, document: Json) -> UpstreamError:
     message, codes, param = _unwrap(document)
+    limit = re.search(r"tenancy limit ([\w.-]{1,200}) is", message[:MAX_MESSAGE_LENGTH])
     message = scrub(message) or f"OCI answered {status} {responses.get(status, '')}".strip() + "."
-    if status in (401, 403):
+    if status not in (401, 429) and _refuses_content(codes, message):
+        error = UpstreamError(400, f"OCI's content filter said: {message}", Fault.REQUEST, code=CONTENT_FILTER)
+    elif status in (401, 403):
         problem = f"OCI refused the proxy's credentials ({status}); your API key is not at fault. OCI said: {message}"
         error = UpstreamError(502, problem, Fault.CREDENTIALS, code="upstream_credentials")
     elif status == 429 and re.search(r"is disabled because|is set to 0\b", message):
         error = UpstreamError(429, message, Fault.DISABLED, code="insufficient_quota")
         error.headers["x-should-retry"] = "false"
+        error.cause = f"The tenancy's limit {limit[1]} is set to 0." if limit else None  # Clients never see its name.
     elif status == 429:
         # The prefix names the cause, because some agents take any "too many tokens" for a full context.
         error = UpstreamError(
@@ -96,10 +112,8 @@ def _classify(status: int, document: Json) -> UpstreamError:
         )
     elif CONTEXT_OVERFLOW in codes or _says_overflow(status, message):
         error = UpstreamError(400, message, Fault.REQUEST, code=CONTEXT_OVERFLOW)
-    elif status == 400 and message.startswith("Inappropriate content detected"):
-        error = UpstreamError(400, f"OCI's content filter said: {message}", Fault.REQUEST, code="content_filter")
     elif 400 <= status < 500 and status not in (408, 409):
-        if message.startswith("Chat request type does not match"):
+        if message.startswith(WRONG_FORMAT):
             message += _FORMAT_HINT
         code = next((code for code in reversed(codes) if re.fullmatch(r"[a-z_]{1,60}", code)), "upstream_refused")
         error = UpstreamError(status, message, Fault.REQUEST, code=code, param=param and scrub(param)[:100])
@@ -108,6 +122,11 @@ def _classify(status: int, document: Json) -> UpstreamError:
     error.oci_status = status
     error.oci_code = next((code for code in codes if re.fullmatch(r"\w{1,60}", code)), None)
     return error
+
+
+def _refuses_content(codes: list[str], message: str) -> bool:
+    """Vendors refuse content with several statuses, and none of them says anything about the upstream's health."""
+    return any(code in _CONTENT_CODES for code in codes) or bool(re.search(_CONTENT_REFUSAL, message, re.IGNORECASE))
 
 
 def _says_overflow(status: int, message: str) -> bool:

@@ -27,6 +27,7 @@ class Dispatcher:
     def __init__(self, config: ConfigSnapshot, record: RequestRecord) -> None:
         self.settings = config.settings
         self.keeps_content = config.keeps_content
+        self.schemas = config.schemas
         self.record = record
         self._config = config
 

@@ -9,6 +9,7 @@ from oci_proxy.catalog.catalog import Catalog, ServedModel
 from oci_proxy.catalog.discovery import refresh_periodically
 from oci_proxy.core.affinity import distance, split_part
 from oci_proxy.core.errors import ProxyError, UpstreamError
+from oci_proxy.fitting.tools import SchemaCache
 from oci_proxy.formats.errors import scrub
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.keys import Keyring
@@ -31,6 +32,7 @@ class ConfigSnapshot:
         self.pool = Pool(settings)
         self.has_splits = any(model.split for model in settings.models)
         self.keeps_content = bool(settings.log_responses or settings.history.folder or settings.tracing.capture_content)
+        self.schemas = SchemaCache()
         self.open_requests = 0
         self._deprecated: set[str] = set()
         self._tasks: list[asyncio.Task[None]] = []

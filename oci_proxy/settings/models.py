@@ -30,6 +30,8 @@ class Profile(Section):
     """OCI's request format."""
     forced_call_format: ApiFormat | None = None
     """The format for a request that must force a tool call."""
+    fallback_format: ApiFormat | None = None
+    """The format to try when OCI says that `api_format` is wrong, for a name that moves between models."""
     context: PositiveInt | None = None
     """Context window, in tokens."""
     max_output: PositiveInt | None = None
@@ -44,6 +46,10 @@ class Profile(Section):
     """The largest `n` that one call serves; more is done by several calls."""
     refused: list[str] = []
     """Tuning parameters, by their OpenAI names, that are dropped with notice. `name=value` drops only that value."""
+    refused_beside: dict[str, list[str]] = {}
+    """More such parameters for requests that have `tools`, a `response_format` or another parameter, by its name."""
+    effort_beside: dict[str, Literal["none", "minimal", "low", "medium", "high"]] = {}
+    """The reasoning effort that must be sent with `tools` or a `response_format`."""
     ranges: dict[str, tuple[float, float]] = {}
     """Lowest and highest value of a parameter; others are clamped with notice."""
     reasoning: bool = False
@@ -88,8 +94,12 @@ class Profile(Section):
     """Its greatest length."""
     simplify_schemas: bool = False
     """Inline references, and rewrite nullable unions, type lists and `const`."""
+    schema_keywords: list[str] | None = None
+    """The only keywords kept when simplifying; the others are said in words. Default: all of JSON Schema's."""
     schema_drops: list[str] = []
-    """Schema keywords, or patterns such as `x-*`, removed when simplifying."""
+    """Keywords, or patterns such as `min*`, that are taken off that list."""
+    typed_schemas: bool = False
+    """When simplifying, give every schema one type or a bare `anyOf`, and write every enum as text."""
     schema_depth: PositiveInt = 3
     """How many times a recursive definition is inlined before it is cut off."""
     tool_call_tags: bool = False

@@ -4,6 +4,7 @@ import pytest
 
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.fitting.schema import simplify
+from oci_proxy.fitting.schema_keywords import NOTES
 
 STRING = {"type": "string"}
 MAYBE = STRING | {"nullable": True}
@@ -13,7 +14,13 @@ def plain(schema, depth=3, max_bytes=2**20):
     before = copy.deepcopy(schema)
     cleaned, _ = simplify(schema, "tools[0]", drops=["title", "x-*", "format"], depth=depth, max_bytes=max_bytes)
     assert schema == before
-    return cleaned
+    return without_notes(cleaned)
+
+
+def without_notes(value):
+    if isinstance(value, dict):
+        return {key: without_notes(child) for key, child in value.items() if key != NOTES}
+    return list(map(without_notes, value)) if isinstance(value, list) else value
 
 
 @pytest.mark.parametrize(
@@ -22,10 +29,10 @@ def plain(schema, depth=3, max_bytes=2**20):
         ({"anyOf": [STRING, {"type": "null"}], "default": None, "description": "d"}, MAYBE | {"description": "d"}),
         ({"type": ["string", "null"], "title": "T", "x-order": 1}, MAYBE),
         ({"type": ["string", "number", "null"]}, {"anyOf": [MAYBE, {"type": "number", "nullable": True}]}),
-        ({"type": ["string", "array"]}, {"anyOf": [STRING, {"type": "array", "items": STRING}]}),
+        ({"type": ["string", "array"]}, {"anyOf": [STRING, {"type": "array", "items": {}}]}),
         ({"oneOf": [STRING, {"const": 1}]}, {"anyOf": [STRING, {"enum": [1], "type": "integer"}]}),
         ({"type": "array", "prefixItems": [{"type": "number"}] * 2}, {"type": "array", "items": {"type": "number"}}),
-        ({"properties": {"a": True}, "required": ["a", "gone"]}, {"properties": {"a": {}}, "required": ["a"]}),
+        ({"properties": {"a": True}, "required": ["a", "gone"]}, {"properties": {"a": {}}, "required": ["a", "gone"]}),
         (
             {"allOf": [{"properties": {"a": STRING}}, {"properties": {"b": STRING}}]},
             {"properties": {"a": STRING, "b": STRING}},
@@ -60,9 +67,8 @@ def test_wide_recursion_is_cut_sooner_rather_than_refused():
 
 
 @pytest.mark.parametrize("reference", ["#/$defs/gone", "https://a.example/schema", "#/type/0"])
-def test_a_reference_to_nowhere_is_refused(reference):
-    with pytest.raises(BadRequest, match="does not point into it"):
-        plain({"type": "object", "properties": {"a": {"$ref": reference}}})
+def test_a_reference_to_nowhere_is_left_open(reference):
+    assert plain({"type": "object", "properties": {"a": {"$ref": reference}}})["properties"] == {"a": {}}
 
 
 def test_a_long_chain_is_refused():

@@ -1,7 +1,7 @@
 import pytest
 
 from oci_proxy.core.errors import Fault, UpstreamError
-from oci_proxy.fitting.tuning import learn
+from oci_proxy.fitting.learning import learn
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.settings import Profile
 

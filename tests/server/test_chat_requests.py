@@ -204,7 +204,7 @@ async def test_output_limits(proxy, oci):
         reply = await proxy.chat(model=COHERE, **fields)
         assert (sent(oci)["maxTokens"], reply.headers.get("x-oci-proxy-adjusted")) == (4000, notice)
     reply = await proxy.chat("word " * 90_000, model=GPT_OSS, max_tokens=32000)
-    assert reply.status == 200 and sent(oci)["maxTokens"] == 4000
+    assert reply.status == 200 and 15_000 < sent(oci)["maxTokens"] < 15_500
 
 
 async def test_known_refusals_are_avoided_with_notice(proxy, oci):
@@ -319,7 +319,7 @@ async def test_turning_thinking_off_never_turns_it_on(wire):
 async def test_a_thinking_budget_leaves_room_for_the_answer(start_proxy, oci):
     name = "cohere.command-a-reasoning"
     proxy = await start_proxy(models=[{"name": name, "endpoint_id": oci.models[name].endpoint_id}])
-    reply = await proxy.chat(model=name, thinking={"type": "enabled", "budget_tokens": 16000})
+    reply = await proxy.chat(model=name, max_tokens=4000, thinking={"type": "enabled", "budget_tokens": 16000})
     assert (sent(oci)["thinking"]["tokenBudget"], sent(oci)["maxTokens"]) == (2000, 4000)
     assert reply.headers["x-oci-proxy-adjusted"] == "thinking_budget=2000"
 

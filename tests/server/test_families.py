@@ -7,6 +7,7 @@ import openai
 import pytest
 from pydantic import BaseModel, Field
 
+from oci_proxy.emulator import Switches
 from tests.support.chat import PNG, TOOLS, content, result, sent, user, whole
 from tests.support.proxy import COHERE, COHERE_VISION, GEMINI, GPT_5, GPT_OSS, GROK, LLAMA, LLAMA_VISION
 from tests.support.shared import validate
@@ -45,6 +46,7 @@ class Order(BaseModel):
 
 @pytest.fixture
 async def proxy(start_proxy, oci):
+    oci.switches = Switches.strict()
     return await start_proxy(
         models=[
             {"name": "command-v2", "model_id": COHERE, "api_format": "cohere_v2"},
@@ -56,7 +58,6 @@ async def proxy(start_proxy, oci):
 
 @pytest.mark.parametrize("model", EVERY)
 async def test_scenarios(proxy, oci, model):
-    oci.switches.gemini_strict_schemas = oci.switches.strict_images = True
     chat = proxy.openai.chat.completions
     answer = await chat.create(model=model, messages=[user("Hello")], max_tokens=32000, temperature=0.2, stop=["END"])
     assert "emulator" in answer.choices[0].message.content
@@ -97,7 +98,6 @@ async def test_parallel_tool_loop(proxy, oci, model):
 
 @pytest.mark.parametrize("model", [LLAMA, GROK, GEMINI, COHERE, "command-v2"])
 async def test_tools_beside_an_output_schema(proxy, oci, model):
-    oci.switches.schema_excludes_tools = True
     chat, messages = proxy.openai.chat.completions, [user("Use stock.")]
     asking = {"model": model, "tools": [openai.pydantic_function_tool(Part, name="stock")], "response_format": Order}
     asked = (await chat.parse(messages=messages, **asking)).choices[0]

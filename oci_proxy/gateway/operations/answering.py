@@ -15,8 +15,8 @@ from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.errors import ProxyError, UpstreamError, reply_too_large
 from oci_proxy.core.events import Event, Finish, Usage
 from oci_proxy.fitting.fit import FittedRequest, choices_per_call, fit
+from oci_proxy.fitting.learning import Lessons
 from oci_proxy.fitting.prompt_format import apply_prompt_format
-from oci_proxy.fitting.tuning import learn, note_learned_limit
 from oci_proxy.formats.characters import prompt_characters
 from oci_proxy.formats.decoder import ReplyDecoder
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
@@ -116,27 +116,36 @@ class _Job:
         """If OCI refuses an option, learn from the refusal and send the request again without it."""
         model = target.model
         conversation = apply_prompt_format(self._conversation, model.definition, self._record.adjusted)
-        known = profile = model.profile
+        lessons = Lessons(model.profile)
         adjustments, schema_bytes = 0, self._settings.limits.schema_bytes
         while True:
-            fitted = await offload(self._record, fit, conversation, model, profile, schema_bytes, _new_call_id)
+            fitted = await offload(
+                self._record,
+                fit,
+                conversation,
+                model,
+                lessons.profile,
+                schema_bytes,
+                _new_call_id,
+                self._dispatcher.schemas,
+            )
             if adjustments:
-                note_learned_limit(fitted.conversation.options, known, profile, fitted.adjusted)
+                lessons.add_notice(fitted)
             try:
                 with self._dispatcher.attempting(target, is_retry=is_retry or adjustments > 0) as attempt:
                     events = await self._attempt(target, attempt, fitted)
             except UpstreamError as error:
-                learned = learn(error, fitted.conversation.options, fitted.format, profile)
+                learned = lessons.learn(error, fitted)
                 if learned and self._choices > learned.max_choices:
                     model.profile = model.profile.model_copy(update={"max_choices": learned.max_choices})
                     if not self._delivered:
                         raise _TooManyChoices from None
                 if learned is None or self._delivered or adjustments == MAX_ADJUSTMENTS:
                     raise
-                profile, adjustments = learned, adjustments + 1
+                adjustments += 1
             else:
                 if adjustments:  # remembered only now that it has proved right
-                    model.profile = profile
+                    model.profile = lessons.lasting
                 return events
 
     async def _attempt(self, target: Target[ServedModel], attempt: Attempt, fitted: FittedRequest) -> list[Event]:
