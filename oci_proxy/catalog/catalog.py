@@ -211,11 +211,15 @@ class Catalog:
         return ServedModel(definition, self._families.profile(definition), source, frozenset(), options, extension)
 
     def missing_fallbacks(self) -> list[str]:
-        """A sentence for each fallback, and each share of a split, that names no model."""
+        """A sentence for each fallback, share of a split or media model that names no model."""
         return [
             f"The model '{definition.name}' {verb} '{name}', which is not in the list of models."
             for definition in self._settings.models
-            for verb, names in (("falls back to", definition.fallbacks), ("splits its traffic with", definition.split))
+            for verb, names in (
+                ("falls back to", definition.fallbacks),
+                ("splits its traffic with", definition.split),
+                ("sends media to", [definition.media_model] if definition.media_model else []),
+            )
             for name in names
             if not (self._lookup(name) or self._settings.allow_unlisted_models)
         ]

@@ -1,7 +1,6 @@
 """Repairs the tool calls of a history, so that each has a usable id, an object as its arguments, and one result."""
 
 import hashlib
-import re
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 
@@ -9,47 +8,17 @@ import orjson
 
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Part, ToolCall, Turn
+from oci_proxy.fitting.survey import CALL_ID, is_object
 
 NO_RESULT = "(no result was returned)"
-_ID_CHARACTERS = re.compile(r"[A-Za-z0-9_.:-]+")
 
 
 def repair_exchanges(turns: list[Turn], id_length: int, adjusted: dict[str, str], *, in_call_order: bool) -> list[Turn]:
     """A history in which each turn's calls are followed at once by their results."""
-    if _is_sound(turns, id_length):
-        return turns
     repair = _Repair(id_length, adjusted)
     for turn in turns:
         repair.add(turn)
     return repair.finish(in_call_order)
-
-
-def _is_sound(turns: list[Turn], id_length: int) -> bool:
-    """Nearly every history is sound, and checking it is much cheaper than rebuilding it."""
-    ids: list[str] = []
-    answered = 0
-    for turn in turns:
-        role = turn.role
-        if role == "tool":
-            if answered == len(ids) or ids[answered] != turn.call_id:
-                return False
-            answered += 1
-        elif answered < len(ids):
-            return False
-        elif role == "assistant":
-            for part in turn.parts:
-                if type(part) is ToolCall:
-                    if len(part.id) > id_length or not _is_object(part.arguments):
-                        return False
-                    ids.append(part.id)
-    return not ids or (answered == len(ids) == len(set(ids)) and bool(_ID_CHARACTERS.fullmatch("".join(ids))))
-
-
-def _is_object(arguments: str) -> bool:
-    try:
-        return type(orjson.loads(arguments)) is dict
-    except orjson.JSONDecodeError:
-        return False
 
 
 def _as_object(arguments: str) -> str:
@@ -60,7 +29,7 @@ def _as_object(arguments: str) -> str:
         value = jsonio.loads(arguments.encode())
     except orjson.JSONDecodeError:
         return jsonio.dumps({"invalid_json": arguments})
-    if type(value) is str and _is_object(value):  # The client encoded the arguments twice.
+    if type(value) is str and is_object(value):  # The client encoded the arguments twice.
         return value
     if type(value) is dict and (mended := jsonio.as_object(arguments)) is not None:  # It held half an emoji.
         return jsonio.dumps(mended)
@@ -123,7 +92,7 @@ class _Repair:
 
     def _open_call(self, exchange: _Exchange, call: ToolCall) -> ToolCall:
         sent_id, arguments = self._usable_id(call.id), call.arguments
-        if not _is_object(arguments):
+        if not is_object(arguments):
             self._adjusted["messages.tool_arguments"] = "repaired"
             arguments = _as_object(arguments)
         if call.id not in self._waiting or self._waiting[call.id][0] is not exchange:
@@ -133,7 +102,7 @@ class _Repair:
 
     def _usable_id(self, original: str) -> str:
         sent = original
-        while sent in self._sent_ids or len(sent) > self._id_length or not _ID_CHARACTERS.fullmatch(sent):
+        while sent in self._sent_ids or len(sent) > self._id_length or not CALL_ID.fullmatch(sent):
             self._adjusted["messages.tool_call_ids"] = "renamed"
             self._renames[original] += 1
             digest = hashlib.sha256(f"{self._renames[original]} {original}".encode()).hexdigest()

@@ -12,6 +12,7 @@ from oci_proxy.core.conversation import Media, Part, Thought, ToolCall, Turn
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.fitting.exchanges import exchanges_as_text, repair_exchanges, split_into_pairs
 from oci_proxy.fitting.media import fit_media, media_in
+from oci_proxy.fitting.survey import survey
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.settings import Profile
 
@@ -30,15 +31,18 @@ def fit_turns(
 ) -> list[Turn]:
     """The turns to send. What was changed is noted in `adjusted`."""
     has_prefill = bool(prefill_of(turns))
-    if media_in(turns):
+    is_sound, is_plain = survey(turns, profile)
+    if not is_plain and media_in(turns):
         turns = fit_media(turns, model_name, profile, adjusted)
-    if profile.tools:
-        turns = repair_exchanges(turns, profile.call_id_length, adjusted, in_call_order=chat_format.call_ids)
-    else:
+    if not profile.tools:
         turns = exchanges_as_text(turns, adjusted)
+    elif not is_sound:
+        turns = repair_exchanges(turns, profile.call_id_length, adjusted, in_call_order=chat_format.call_ids)
     if "pair_calls" in profile.repairs:
         turns = split_into_pairs(turns)
-    turns = _fit_parts(turns, profile, adjusted)
+    turns = list(turns) if is_plain else _fit_parts(turns, profile, adjusted)
+    if "fill_call_text" in profile.repairs:
+        turns = [_with_text(turn) if turn.role == "assistant" else turn for turn in turns]
     if not turns:
         raise BadRequest("'messages' holds no content.", "messages")
     turns = _fit_roles(turns, profile, adjusted)
@@ -57,13 +61,12 @@ def prefill_of(turns: list[Turn]) -> str:
 def _fit_parts(turns: list[Turn], profile: Profile, adjusted: dict[str, str]) -> list[Turn]:
     fitted: list[Turn] = []
     displaced: list[Part] = []  # Only a user turn may hold media, so media from other turns waits here.
-    is_plain = (str,) if "fill_call_text" in profile.repairs else (str, ToolCall)
     for turn in turns:
         if displaced and turn.role != "tool":
             fitted.append(Turn("user", displaced))
             displaced = []
         parts = turn.parts
-        if len(parts) == 1 and type(parts[0]) in is_plain and parts[0] and not turn.name:
+        if len(parts) == 1 and type(parts[0]) in (str, ToolCall) and parts[0] and not turn.name:
             fitted.append(turn)  # Most turns need no change, and take this fast path.
         elif kept := _fit_turn(turn, displaced, profile, adjusted):
             fitted.append(kept)
@@ -83,19 +86,20 @@ def _fit_turn(turn: Turn, displaced: list[Part], profile: Profile, adjusted: dic
             adjusted["messages.reasoning"] = "dropped"
         elif part:
             parts.append(part)
-    kinds = set(map(type, parts))
     if role == "tool" and not parts:
         parts = [MEDIA_FOLLOWS if Media in map(type, turn.parts) else NO_OUTPUT]
     elif role == "user" and not parts:
         parts = [NO_TEXT]
-    elif kinds <= {Thought}:
+    elif all(type(part) is Thought for part in parts):
         return None
     if name and not (role in profile.named_roles and _NAME.fullmatch(name)):
         adjusted["messages.name"] = "text"
         parts, name = _labelled(f"{name}:", parts), None
-    elif ToolCall in kinds and str not in kinds and "fill_call_text" in profile.repairs:
-        parts.insert(0, NO_TEXT)
     return Turn(role, parts, name, turn.call_id)
+
+
+def _with_text(turn: Turn) -> Turn:
+    return turn if str in map(type, turn.parts) else Turn(turn.role, [NO_TEXT, *turn.parts], turn.name)
 
 
 def _labelled(label: str, parts: list[Part]) -> list[Part]:

@@ -5,6 +5,7 @@ import base64
 
 import pytest
 
+from oci_proxy.core.errors import ConfigError
 from oci_proxy.emulator import Switches
 from tests.support.chat import PNG, calling, result, sent, user
 from tests.support.pdf import pdf_url
@@ -161,3 +162,8 @@ async def test_a_pdfs_text_is_screened(start_proxy, oci):
     proxy = await start_proxy(models=[{"name": LLAMA, "guardrails": {"personal_data": "mask"}}])
     assert "personal_data=masked" in notice(await proxy.chat([file(pdf_url("Write to ada@example.com"))]))
     assert parts(oci)[0]["text"].endswith("Write to [EMAIL]")
+
+
+async def test_a_media_model_that_does_not_exist_is_reported(start_proxy):
+    with pytest.raises(ConfigError, match="sends media to 'gemni'"):
+        await start_proxy(models=[{"name": GPT_OSS, "media_model": "gemni"}], allow_unlisted_models=False)

@@ -51,8 +51,8 @@ class Attachments:
             return []
 
     def _way_out(self, newest: list[Media]) -> str:
-        chat = (model for model in self.config.catalog.models() if model.profile.kind == "chat")
-        able = [model.name for model in chat if not first_obstacle(newest, model.profile) and self._route(model.name)]
+        chat = (model for model in self.config.models(self.caller) if model.profile.kind == "chat")
+        able = [model.name for model in chat if not first_obstacle(newest, model.profile)]
         if not able:
             return "No listed model that you may use takes it, so send the message without it."
         return f"Send the message without it, or to a model that takes it: {', '.join(able[:MAX_NAMED_MODELS])}."
