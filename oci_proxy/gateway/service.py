@@ -30,6 +30,7 @@ class Gateway:
         self.started = time.time()
         self.ready = False
         self.open_requests: set[RequestRecord] = set()
+        self.unattended: set[asyncio.Task[None]] = set()  # work that no connection waits for, but a drain does
         self.observers: list[Observer] = []  # each is shown every settled request
         self._retiring: dict[ConfigSnapshot, asyncio.Task[None] | None] = {}
 
@@ -44,6 +45,9 @@ class Gateway:
 
     async def aclose(self) -> None:
         self.ready = False
+        for work in self.unattended:
+            work.cancel()
+        await asyncio.gather(*self.unattended, return_exceptions=True)
         closing = [task or config.aclose() for config, task in self._retiring.items()]
         await asyncio.gather(self.config.aclose(), self.state.aclose(), self.pdfs.aclose(), *closing)
         self.memory.thread.shutdown(wait=False)

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import socket
 import time
+from http import HTTPStatus
 from pathlib import Path
 from typing import cast
 
@@ -66,7 +67,7 @@ class Worker:
         self._acceptor.close()
         self._releasing.cancel()
         deadline = time.monotonic() + self._server.limits.drain_timeout
-        while self._close_idle_connections() and time.monotonic() < deadline and not hurry.is_set():
+        while self._has_work() and time.monotonic() < deadline and not hurry.is_set():
             await asyncio.sleep(DRAIN_STEP)
         await self._end_requests()
         for opening in self._acceptor.opening:
@@ -76,9 +77,12 @@ class Worker:
         await self._runner.cleanup()
 
     async def _close_if_draining_or_full(self, request: web.Request, response: web.StreamResponse) -> None:
-        if not self._gateway.ready or self._acceptor.is_full:
+        if (not self._gateway.ready or self._acceptor.is_full) and response.status != HTTPStatus.SWITCHING_PROTOCOLS:
             response.force_close()
             response.headers["Connection"] = "close"
+
+    def _has_work(self) -> bool:
+        return self._close_idle_connections() or bool(self._gateway.unattended)
 
     def _close_idle_connections(self) -> bool:
         """Returns whether any connection is left."""
@@ -92,5 +96,7 @@ class Worker:
         reason = ProxyError(503, problem, code="shutting_down", headers={"Retry-After": "1"})
         self._gateway.deadlines.abort_all(reason)
         deadline = time.monotonic() + ERROR_FRAME_WAIT
-        while time.monotonic() < deadline and not all(one.is_idle or one.is_finished for one in self._server.clients):
+        while time.monotonic() < deadline and (
+            self._gateway.unattended or not all(one.is_idle or one.is_finished for one in self._server.clients)
+        ):
             await asyncio.sleep(DRAIN_STEP)

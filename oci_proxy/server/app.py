@@ -6,6 +6,7 @@ from pathlib import Path
 from aiohttp import web
 
 from oci_proxy.gateway.service import Gateway
+from oci_proxy.gateway.socket_turns import ChainCache
 from oci_proxy.ipc.peers import Peers
 from oci_proxy.server.connections import WatchedRunner
 from oci_proxy.server.context import GATEWAY, PEERS
@@ -14,6 +15,7 @@ from oci_proxy.server.route import Route
 from oci_proxy.server.routes import ROUTES
 from oci_proxy.server.routes.metrics import serving_metrics_port
 from oci_proxy.server.routes.models import sharing_withdrawals
+from oci_proxy.server.routes.sockets import CHAINS
 from oci_proxy.settings import Settings
 from oci_proxy.telemetry.observing import observing
 
@@ -25,6 +27,7 @@ def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Appl
     app = web.Application(middlewares=[request_middleware(gateway, declared)])
     app[GATEWAY] = gateway
     app[PEERS] = Peers(peers_folder)
+    app[CHAINS] = ChainCache()
     added = set()
     for route in ROUTES:
         for path in [prefix + route.path for prefix in settings.prefixes] if route.prefixed else [route.path]:

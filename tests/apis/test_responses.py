@@ -59,6 +59,8 @@ EVERYTHING = {
     "top_logprobs": 1,
     "include": ["reasoning.encrypted_content"],
     "truncation": "auto",
+    "context_management": [{"type": "compaction", "compact_threshold": 9}],
+    "conversation": {"id": "conv_1"},
     "metadata": {"a": "b"},
     "store": False,
     "stream": True,
@@ -108,7 +110,7 @@ def test_every_form_of_input_reaches_the_conversation():
     wanted = {"max_tokens": 99, "temperature": 0.5, "reasoning_effort": "minimal", "verbosity": "low", "logprobs": 1}
     assert (conversation.options, conversation.extension) == (wanted, {"topK": 3})
     skipped = {"tools.web_search": "skipped", "input.web_search_call": "skipped"}
-    assert request.generation.adjusted == skipped | {"truncation": "dropped"}
+    assert request.generation.adjusted == skipped
     assert request.items[4] == STORED["msg_1"]
     check_response(ResponsesWriter(request, "1").response)
 
@@ -129,8 +131,8 @@ def test_no_spoiled_value_gives_anything_but_a_400():
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"background": True}, "background"),
-        ({"conversation": "conv_1"}, "conversation"),
+        ({"background": True, "store": False}, "background"),
+        ({"conversation": "conv_1", "previous_response_id": "resp_1"}, "conversation"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
         ({"input": None, "instructions": "Hi"}, "input"),
         ({"input": []}, "input"),

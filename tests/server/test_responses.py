@@ -259,18 +259,6 @@ async def test_input_tokens_are_a_stated_estimate_that_counts_the_chain(proxy, o
     assert real <= result.json["input_tokens"] < 2 * real
 
 
-async def test_what_is_not_served_is_a_400(proxy):
-    for method, path in [
-        ("POST", "/v1/responses/compact"),
-        ("POST", "/v1/responses/resp_1/cancel"),
-        ("GET", "/v1/responses/resp_1?stream=true"),
-        ("POST", "/v1/conversations"),
-        ("GET", "/v1/conversations/conv_1/items"),
-    ]:
-        result = await proxy.request(method, path)
-        assert (result.status, "not supported" in result.error["message"]) == (400, True)
-
-
 @pytest.mark.parametrize("transport", ["thread"])
 async def test_a_response_seen_complete_survives_kill_9(oci, start_proxy, tmp_path, stack):
     settings = {"upstreams": [oci.upstream()], "state": str(tmp_path / "state.db"), "models": [{"name": LLAMA}]}

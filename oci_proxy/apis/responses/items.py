@@ -1,8 +1,8 @@
-"""Input items: as turns for the model, and as a list for the client."""
+"""Input items, as turns for the model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from oci_proxy.apis.fields import filled, invalid, mapped, objects, one_of, optional, required, unsupported
+from oci_proxy.apis.fields import filled, invalid, mapped, objects, optional, required, unsupported
 from oci_proxy.apis.openai import read_arguments, read_audio, read_file
 from oci_proxy.apis.responses.checkpoint import UNREADABLE, Checkpoint
 from oci_proxy.apis.responses.client_tools import call_arguments, result_text
@@ -19,7 +19,6 @@ _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 _DIRECTIVES = ("additional_tools", "configuration_update", "compaction_trigger")
 _NOT_TURNS = frozenset((*_HOSTED_RECORDS, *_COMPACTIONS, *_DIRECTIVES, "tool_search_output"))
 _OPENAI_CIPHERTEXT = "gAAAAA"  # Every Fernet token starts so.
-_MAX_PAGE_SIZE = 100
 
 
 def input_items(body: Json) -> list[Json]:
@@ -31,8 +30,9 @@ def input_items(body: Json) -> list[Json]:
     return [item for item, _ in objects(sent, "input")]
 
 
-def references(body: Json) -> list[str]:
-    found = (reference_of(item, f"input[{index}]") for index, item in enumerate(input_items(body)))
+def references(body: Json, field: str = "input") -> list[str]:
+    items = input_items(body) if field == "input" else optional(body, field, list)
+    found = (reference_of(item, at) for item, at in objects(items, field))
     return list(filter(None, found))
 
 
@@ -152,51 +152,3 @@ def _read_part(part: Json, at: str) -> Part:
             return read_audio(part, at)
     kinds = "input_text, output_text, refusal, input_image, input_file, input_audio, input_video"
     raise invalid(f"{at}.type", f"must be one of {kinds}")
-
-
-def with_ids(items: list[Json], response_id: str) -> list[Json]:
-    """The items, each with a unique id that a reference or a page's `after` can name."""
-    named: dict[str, Json] = {}
-    for index, item in enumerate(items):
-        item_id = item.get("id")
-        if not item_id or type(item_id) is not str or item_id in named:
-            item_id = f"item_{response_id.removeprefix('resp_')}_{index}"
-        named[item_id] = item | {"id": item_id}
-    return list(named.values())
-
-
-def item_page(items: list[Json], response_id: str, query: Mapping[str, str]) -> Json:
-    """One page of a response's input items, each in full form."""
-    limit = query.get("limit", "20")
-    if not (limit.isascii() and limit.isdigit() and len(limit) < 4 and 1 <= int(limit) <= _MAX_PAGE_SIZE):
-        raise invalid("limit", f"must be an integer from 1 to {_MAX_PAGE_SIZE}")
-    listed = with_ids(items, f"{response_id}_listed")
-    if one_of(dict(query), "order", ("asc", "desc")) != "asc":
-        listed.reverse()
-    if after := query.get("after"):
-        ids = [item["id"] for item in listed]
-        if after not in ids:
-            raise invalid("after", "is not the id of one of this response's input items")
-        listed = listed[ids.index(after) + 1 :]
-    page = [_full_form(item) for item in listed[: int(limit)]]
-    first, last = (page[0]["id"], page[-1]["id"]) if page else ("", "")
-    return {"object": "list", "data": page, "first_id": first, "last_id": last, "has_more": len(listed) > len(page)}
-
-
-def _full_form(item: Json) -> Json:
-    item = item | {"type": item.get("type") or "message", "status": item.get("status") or "completed"}
-    if item["type"] == "message":
-        content = item.get("content") or []
-        parts = [{"text": content}] if type(content) is str else content
-        item["content"] = [_full_part(part, item["role"]) for part in parts]
-    return item
-
-
-def _full_part(part: Json, role: str) -> Json:
-    if part.get("type") == "input_image":
-        return part | {"detail": part.get("detail") or "auto"}
-    if part.get("type") not in (None, "text", "input_text", "output_text"):
-        return part
-    if role == "assistant":
-        return {"annotations": [], "logprobs": []} | part | {"type": "output_text"}
-    return part | {"type": "input_text"}

@@ -41,7 +41,7 @@ class ResponsesWriter(BlockStream):
 
     def __init__(self, request: ResponsesRequest, unique: str, clock: Callable[[], float] = time.time) -> None:
         super().__init__()
-        self._request, self._unique, self._clock = request, unique, clock
+        self.request, self._unique, self._clock = request, unique, clock
         self._created = int(clock())
         self._sequence = 0
         self._delta_name = self._delta_prefix = b""
@@ -77,9 +77,7 @@ class ResponsesWriter(BlockStream):
 
     def fail(self, error: ProxyError) -> list[ClientEvent]:
         written = [] if self._sequence else self.start()
-        described = error_body(error)["error"]
-        # SDKs raise at the `error` event, whose fields some read flat and some nested. Codex reads `response.failed`.
-        written.append(self._event("error", code=error.code, message=error.message, param=error.param, error=described))
+        written.append(self._event("error", **error_fields(error)))  # SDKs raise at this; Codex reads the next.
         overflow = error.code == "context_length_exceeded"
         code = error.code if overflow else _FAILURE_CODES.get(error.status, "server_error")
         failed = self._snapshot("failed", self._so_far("incomplete")) | {
@@ -135,7 +133,7 @@ class ResponsesWriter(BlockStream):
         return self._delta_name, data
 
     def _kind(self, block: Block) -> str:
-        if block.kind == "call" and (kind := self._request.toolbox.origin(block.name).kind) != "function":
+        if block.kind == "call" and (kind := self.request.toolbox.origin(block.name).kind) != "function":
             return kind
         return block.kind
 
@@ -166,7 +164,7 @@ class ResponsesWriter(BlockStream):
             case "reasoning":
                 item |= {"type": "reasoning", "summary": [{"type": "summary_text", "text": text}]}
                 # A client that asks for a summary reads that, and some would show the content as well.
-                if status != "in_progress" and not self._request.echo["reasoning"]["summary"]:
+                if status != "in_progress" and not self.request.echo["reasoning"]["summary"]:
                     item["content"] = [{"type": "reasoning_text", "text": text}]
                 return item
             case "call":
@@ -182,7 +180,7 @@ class ResponsesWriter(BlockStream):
         return item | {"type": "message", "role": "assistant", "content": [part]}
 
     def _call_fields(self, block: Block, text: str) -> Json:
-        origin = self._request.toolbox.origin(block.name)
+        origin = self.request.toolbox.origin(block.name)
         if origin.kind not in ("function", "custom"):
             return {"call_id": block.id} | call_fields(origin.kind, text)
         item: Json = {"call_id": block.id, "name": origin.name}
@@ -200,7 +198,7 @@ class ResponsesWriter(BlockStream):
         # OCI does not say which block citations and log probabilities belong to, so the first text block gets them.
         if block is self._first_text and status != "in_progress":
             part["annotations"] = [{"type": "url_citation", **citation_body(cited)} for cited in self.choice.citations]
-            alternatives = self._request.echo["top_logprobs"]
+            alternatives = self.request.echo["top_logprobs"]
             part["logprobs"] = [logprob_body(score, alternatives) for score in self.choice.logprobs]
         return part
 
@@ -215,8 +213,13 @@ class ResponsesWriter(BlockStream):
             "incomplete_details": None,
             "output": output,
             "usage": _usage(self.answer.usage or Usage()),
-            **self._request.echo,
+            **self.request.echo,
         }
+
+
+def error_fields(error: ProxyError) -> Json:
+    """The fields of an `error` event, which some SDKs read flat and some nested."""
+    return {"type": "error", "code": error.code, "message": error.message, "param": error.param, **error_body(error)}
 
 
 def _usage(usage: Usage) -> Json:

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from oci_proxy.apis.base import Generation
-from oci_proxy.apis.fields import filled, integer, invalid, one_of, optional, strings, unsupported
+from oci_proxy.apis.fields import filled, integer, invalid, objects, one_of, optional, strings, unsupported
 from oci_proxy.apis.openai import read_output_format
 from oci_proxy.apis.options import read_effort, read_extension, read_options
 from oci_proxy.apis.responses.items import TOOL_LISTS, input_items, read_turns, reference_of
@@ -12,13 +13,14 @@ from oci_proxy.apis.responses.tools import Toolbox
 from oci_proxy.core.conversation import Conversation, Json, OutputFormat, Turn
 from oci_proxy.core.errors import BadRequest
 
+Compaction = Literal["now", "at_threshold", "on_overflow"]
+
 _NOT_SERVED = {
-    "background": "the proxy answers while the client waits, so stream a long reply instead",
-    "conversation": "the proxy keeps no conversation objects, so use 'previous_response_id'",
     "prompt": "the proxy stores no prompts, so send 'instructions' and 'input'",
 }
-_DROPPED = ("context_management", "moderation")
+_DROPPED = ("moderation",)
 _CHAT_ONLY: Json = {"n": None, "prediction": None, "web_search_options": None}
+_TRUNCATIONS = ("auto", "disabled")
 _SUMMARIES = ("auto", "concise", "detailed", "none")
 _ECHOED_STRINGS = ("instructions", "previous_response_id", "safety_identifier", "prompt_cache_key")
 _ECHOED_OPTIONS = {
@@ -38,22 +40,29 @@ class ResponsesRequest:
     toolbox: Toolbox
     items: list[Json]  # This is the request's own input, with each reference replaced by its item.
     echo: Json  # Every response repeats these settings of the request.
+    history: Sequence[Json] = ()
+    compaction: Compaction | None = None
+    compact_threshold: int | None = None  # This is in tokens.
+    is_warm_up: bool = False  # The input is only to be remembered, for a later turn to continue from.
 
 
 def decode(
     body: Json, history: Sequence[Json] = (), stored: Mapping[str, Json] | None = None, *, can_store: bool = True
 ) -> ResponsesRequest:
-    """`history` holds the items behind `previous_response_id`, and `stored` those that references may name."""
+    """`history` holds the items of the earlier turns, and `stored` those that references may name."""
     for name, reason in _NOT_SERVED.items():
         if body.get(name):
             raise unsupported(name, reason)
     model = filled(body, "model", str)
     adjusted = {name: "dropped" for name in _DROPPED if body.get(name)}
-    if one_of(body, "truncation", ("auto", "disabled")) == "auto":
-        adjusted["truncation"] = "dropped"
+    is_warm_up = optional(body, "generate", bool) is False
 
     own = [_resolved(item, f"input[{index}]", stored or {}) for index, item in enumerate(input_items(body))]
-    items = [(item, "previous_response_id") for item in history]
+    compaction, threshold = _read_compaction(body, own, adjusted)
+    if compaction == "now":
+        own.pop()
+    source = "conversation" if body.get("conversation") else "previous_response_id"
+    items = [(item, source) for item in history]
     items += [(item, f"input[{index}]") for index, item in enumerate(own)]
     toolbox = Toolbox(adjusted)
     toolbox.add(optional(body, "tools", list), "tools")
@@ -61,22 +70,74 @@ def decode(
     options = _read_options(body, text)
     for item, at in items:
         if (kind := item.get("type")) in TOOL_LISTS:
-            toolbox.add(optional(item, "tools", list, at), f"{at}.tools")
+            toolbox.add(optional(item, "tools", list, at), f"{at}.tools", is_loaded=True)
+        elif kind == "compaction_trigger":
+            raise invalid(at, "is a compaction_trigger, which must be the last item")
         elif kind == "configuration_update":
-            effort = read_effort(optional(item, "reasoning", dict, at) or {}, "effort", f"{at}.reasoning")
-            options |= {"reasoning_effort": effort} if effort else {}
+            options |= _read_update(item, at)
     tools, choice = toolbox.offer(body)
     turns = read_turns(items, toolbox, adjusted)
     if instructions := optional(body, "instructions", str):
         turns.insert(0, Turn("system", [instructions]))
-    if not turns or (body.get("input") is None and not history):
+    is_empty = all(turn.role == "system" for turn in turns) if compaction == "now" else not turns
+    if (is_empty or (body.get("input") is None and not history)) and not is_warm_up:
         raise invalid("input", "is required, and must hold a message")
 
     output = read_output_format(optional(text, "format", dict, "text"), "text.format")
     conversation = Conversation(turns, tools, choice, output, options, read_extension(body))
     generation = Generation(model, [conversation], bool(optional(body, "stream", bool)), adjusted)
     store = optional(body, "store", bool) is not False and can_store
-    return ResponsesRequest(generation, toolbox, own, _echo(body, conversation) | {"store": store})
+    echo = _echo(body, conversation) | {"store": store}
+    if echo["background"] and not store:
+        raise invalid("background", "needs the response to be stored (`store`, and the proxy's responses.store)")
+    return ResponsesRequest(generation, toolbox, own, echo, history, compaction, threshold, is_warm_up)
+
+
+def conversation_id(body: Json) -> str | None:
+    named = body.get("conversation")
+    found = filled(named, "id", str, "conversation") if type(named) is dict else optional(body, "conversation", str)
+    if found and body.get("previous_response_id"):
+        raise invalid("conversation", "cannot be used together with 'previous_response_id'")
+    return found
+
+
+def checked_items(sent: list[Any], stored: Mapping[str, Json]) -> list[Json]:
+    """Items to add to a conversation. One that a later turn would refuse is refused at once."""
+    items = [(_resolved(item, at, stored), at) for item, at in objects(sent, "items")]
+    toolbox = Toolbox({})
+    for item, at in items:
+        if (kind := item.get("type")) in TOOL_LISTS:
+            toolbox.add(optional(item, "tools", list, at), f"{at}.tools")
+        elif kind == "configuration_update":
+            _read_update(item, at)
+        elif kind == "compaction_trigger":
+            raise invalid(at, "is a compaction_trigger, which belongs in a response's 'input'")
+    read_turns(items, toolbox, {})
+    return [item for item, _ in items]
+
+
+def read_metadata(body: Json) -> dict[str, str]:
+    metadata = optional(body, "metadata", dict) or {}
+    if any(type(value) is not str for value in metadata.values()):
+        raise invalid("metadata", "must map names to strings")
+    return metadata
+
+
+def _read_update(item: Json, at: str) -> Json:
+    effort = read_effort(optional(item, "reasoning", dict, at) or {}, "effort", f"{at}.reasoning")
+    return {"reasoning_effort": effort} if effort else {}
+
+
+def _read_compaction(body: Json, own: list[Json], adjusted: dict[str, str]) -> tuple[Compaction | None, int | None]:
+    """When to compact, and past how many tokens."""
+    when: Compaction | None = "on_overflow" if one_of(body, "truncation", _TRUNCATIONS) == "auto" else None
+    threshold = None
+    for entry, at in objects(optional(body, "context_management", list), "context_management"):
+        if filled(entry, "type", str, at) == "compaction":
+            when, threshold = "at_threshold", integer(entry, "compact_threshold", 1, at=at)
+        else:
+            adjusted["context_management"] = "dropped"
+    return "now" if own and own[-1].get("type") == "compaction_trigger" else when, threshold
 
 
 def _resolved(item: Json, at: str, stored: Mapping[str, Json]) -> Json:
@@ -111,9 +172,6 @@ def _echo(body: Json, conversation: Conversation) -> Json:
     Open Responses requires every one of these keys. Tools appear as they are offered to the model.
     """
     options, choice = conversation.options, conversation.tool_choice
-    metadata = optional(body, "metadata", dict) or {}
-    if any(type(value) is not str for value in metadata.values()):
-        raise invalid("metadata", "must map names to strings")
     effort = options.get("reasoning_effort")
     summary = one_of(optional(body, "reasoning", dict) or {}, "summary", _SUMMARIES, "reasoning")
     verbosity = {"verbosity": options["verbosity"]} if "verbosity" in options else {}
@@ -141,9 +199,10 @@ def _echo(body: Json, conversation: Conversation) -> Json:
             "effort": None if effort == "minimal" else effort,
             "summary": None if summary == "none" else summary,
         },
-        "metadata": metadata,
-        "truncation": "disabled",
-        "background": False,
+        "metadata": read_metadata(body),
+        "truncation": one_of(body, "truncation", _TRUNCATIONS) or "disabled",
+        "background": bool(optional(body, "background", bool)),
+        **({"conversation": {"id": named}} if (named := conversation_id(body)) else {}),
         "service_tier": "default",
     }
 

@@ -31,7 +31,7 @@ class Toolbox:
         self._origins: dict[str, ClientTool] = {}
         self._flat_names: dict[tuple[str | None, str], str] = {}
 
-    def add(self, tools: list[Any] | None, path: str) -> None:
+    def add(self, tools: list[Any] | None, path: str, *, is_loaded: bool = False) -> None:
         """Add a list of tools. It may redefine a tool of an earlier list, but may not hold one name twice."""
         seen: set[str] = set()
         for tool, at in objects(tools, path):
@@ -43,6 +43,8 @@ class Toolbox:
                 added = self._add(member, place, seen, namespace)
                 if added and purpose:  # A namespace's description can be pages long, so only its first tool carries it.
                     added.description, purpose = f"{purpose}\n\n{added.description}".rstrip(), None
+        for name in seen if is_loaded else ():
+            self._tools[name].deferred = False
 
     def flat_name(self, source: Json, at: str) -> str:
         """The model's name for the tool that a call or a choice names."""

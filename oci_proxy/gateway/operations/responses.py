@@ -3,32 +3,47 @@
 from functools import partial
 
 from oci_proxy.apis import responses
-from oci_proxy.apis.fields import optional
+from oci_proxy.apis.fields import optional, unsupported
+from oci_proxy.apis.responses.compaction import CompactingWriter
+from oci_proxy.apis.responses.request import conversation_id
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.offload import offload
+from oci_proxy.gateway.operations.compacting import Respond
 from oci_proxy.gateway.operations.generation import Generate
 from oci_proxy.gateway.operations.stored_input import check_item_count, load_stored, measure_references
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.settings import Settings
+from oci_proxy.state.conversations import StoredConversation
+
+_IN_BAND = (CONTEXT_OVERFLOW,)  # Codex compacts its history only if it finds the overflow in a stream.
 
 
 async def create_response(gateway: Gateway, caller: Caller, body: Json, record: RequestRecord) -> Generate:
     store = gateway.state.responses
-    decoded = await decode_with_history(gateway, caller, body, record)
-    writer = responses.ResponsesWriter(decoded, record.id.removeprefix("req_"))
+    request = await decode_with_history(gateway, caller, body, record)
+    unique, echo = record.id.removeprefix("req_"), request.echo
+    previous, conversation = echo["previous_response_id"], echo.get("conversation")
 
     async def save() -> None:
-        response = writer.response
-        await store.save(caller.key_name, response, decoded.items, response["previous_response_id"])
+        response, items = writer.response, request.items
+        if echo["store"]:  # A conversation may change later, so its response keeps the history that it had.
+            await store.save(caller.owner, response, [*request.history, *items] if conversation else items, previous)
+        if conversation:
+            await conversation_of(gateway, caller, conversation["id"]).add([*items, *response["output"]])
 
-    if decoded.echo["store"]:
+    if echo["store"]:
         await store.check_writable()  # before the answer is paid for
-    # Codex compacts its history only if it finds the overflow in a stream.
-    return Generate(decoded.generation, writer, save if decoded.echo["store"] else None, in_band=(CONTEXT_OVERFLOW,))
+    before_end = save if echo["store"] or conversation else None
+    writer: responses.ResponsesWriter
+    if request.compaction or request.is_warm_up or echo["background"]:
+        writer = CompactingWriter(request, unique)
+        return Respond(request.generation, writer, before_end, _IN_BAND)
+    writer = responses.ResponsesWriter(request, unique)
+    return Generate(request.generation, writer, before_end, _IN_BAND)
 
 
 async def decode_with_history(
@@ -37,19 +52,37 @@ async def decode_with_history(
     store, settings = gateway.state.responses, gateway.settings
     check_item_count(body, settings.limits)
     history: list[Json] | None = []
-    if previous := optional(body, "previous_response_id", str):
+    if named := conversation_id(body):
+        history = await load_stored(
+            gateway, caller, record, partial(_items_of, conversation_of(gateway, caller, named))
+        )
+    elif previous := optional(body, "previous_response_id", str):
         history = await load_stored(gateway, caller, record, partial(store.history, caller.owner, previous))
-    if history is None:
-        problem = f"{why_missing(settings, previous or '')} Send the whole conversation in 'input'."
-        raise BadRequest(problem, "previous_response_id", "previous_response_not_found")
-    ids = await offload(record, responses.references, body)
-    load = partial(store.items, caller.owner, ids)
-    stored = await load_stored(gateway, caller, record, load, partial(measure_references, ids))
-    return await offload(record, responses.decode, body, history, stored, can_store=settings.responses.store)
+        if history is None:
+            problem = f"{why_missing(settings, previous)} Send the whole conversation in 'input'."
+            raise BadRequest(problem, "previous_response_id", "previous_response_not_found")
+    stored = await load_referenced(gateway, caller, record, await offload(record, responses.references, body))
+    return await offload(record, responses.decode, body, history or (), stored, can_store=settings.responses.store)
+
+
+async def load_referenced(gateway: Gateway, caller: Caller, record: RequestRecord, ids: list[str]) -> dict[str, Json]:
+    load = partial(gateway.state.responses.items, caller.owner, ids)
+    return await load_stored(gateway, caller, record, load, partial(measure_references, ids))
+
+
+def conversation_of(gateway: Gateway, caller: Caller, named: str) -> StoredConversation:
+    if not gateway.settings.responses.store:
+        raise unsupported("conversation", "this proxy stores none (responses.store)")
+    return StoredConversation(gateway.state.executor("conversations"), gateway.settings, caller.owner, named)
 
 
 def why_missing(settings: Settings, response_id: str) -> str:
-    reason = "it has expired, was deleted or never stored, or belongs to another key"
+    reason = "it has expired, was deleted or never stored, has not ended, or belongs to another key"
     if not settings.responses.store:
         reason = "this proxy stores none (responses.store)"
     return f"Response {response_id[:80]!a} was not found: {reason}."
+
+
+async def _items_of(conversation: StoredConversation) -> list[Json]:
+    head = await conversation.renew()  # Being a write, this also shows that the answer can be stored.
+    return await conversation.items(head, list(head.items))

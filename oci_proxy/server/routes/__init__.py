@@ -1,7 +1,7 @@
 """The handlers. Each module has a `ROUTES` tuple."""
 
 from oci_proxy.server import console
-from oci_proxy.server.routes import health, inference, metrics, models, responses, token_counts
+from oci_proxy.server.routes import conversations, health, inference, metrics, models, responses, sockets, token_counts
 
 ROUTES = (
     *health.ROUTES,
@@ -9,6 +9,8 @@ ROUTES = (
     *inference.ROUTES,
     *token_counts.ROUTES,
     *responses.ROUTES,
+    *sockets.ROUTES,
+    *conversations.ROUTES,
     *metrics.ROUTES,
     *console.ROUTES,
 )

@@ -24,7 +24,6 @@ def _route(path: str, api: Api, *, prefixed: bool = True) -> Route:
 ROUTES = (
     _route("/chat/completions", "chat"),
     _route("/completions", "completions"),
-    _route("/responses", "responses"),
     _route("/messages", "messages"),
     _route("/v1/messages", "messages"),  # Anthropic's SDK adds /v1 to its base URL, even to one that already ends so
     _route("/embeddings", "embeddings"),

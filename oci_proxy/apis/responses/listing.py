@@ -1,0 +1,65 @@
+"""Items as a client reads them back: each with an id and in full form, a page at a time."""
+
+from collections.abc import Mapping
+
+from oci_proxy.apis.fields import invalid, one_of
+from oci_proxy.core.conversation import Json
+
+_MAX_PAGE_SIZE = 100
+
+
+def with_ids(items: list[Json], response_id: str) -> list[Json]:
+    """The items, each with a unique id that a reference or a page's `after` can name."""
+    named: dict[str, Json] = {}
+    for index, item in enumerate(items):
+        item_id = item.get("id")
+        if not item_id or type(item_id) is not str or item_id in named:
+            item_id = f"item_{response_id.removeprefix('resp_')}_{index}"
+        named[item_id] = item | {"id": item_id}
+    return list(named.values())
+
+
+def item_page(items: list[Json], response_id: str, query: Mapping[str, str]) -> Json:
+    """One page of a response's input items."""
+    listed = {item["id"]: item for item in with_ids(items, f"{response_id}_listed")}
+    ids, has_more = page_of(list(listed), query)
+    return list_body([listed[item_id] for item_id in ids], has_more)
+
+
+def page_of(ids: list[str], query: Mapping[str, str]) -> tuple[list[str], bool]:
+    """The ids that the query asks for, out of all of them from the oldest, and whether more follow."""
+    limit = query.get("limit", "20")
+    if not (limit.isascii() and limit.isdigit() and len(limit) < 4 and 1 <= int(limit) <= _MAX_PAGE_SIZE):
+        raise invalid("limit", f"must be an integer from 1 to {_MAX_PAGE_SIZE}")
+    if one_of(dict(query), "order", ("asc", "desc")) != "asc":
+        ids = ids[::-1]
+    if after := query.get("after"):
+        if after not in ids:
+            raise invalid("after", "is not the id of one of the items")
+        ids = ids[ids.index(after) + 1 :]
+    return ids[: int(limit)], len(ids) > int(limit)
+
+
+def list_body(items: list[Json], has_more: bool) -> Json:
+    first, last = (items[0]["id"], items[-1]["id"]) if items else ("", "")
+    data = [full_form(item) for item in items]
+    return {"object": "list", "data": data, "first_id": first, "last_id": last, "has_more": has_more}
+
+
+def full_form(item: Json) -> Json:
+    item = item | {"type": item.get("type") or "message", "status": item.get("status") or "completed"}
+    if item["type"] == "message":
+        content = item.get("content") or []
+        parts = [{"text": content}] if type(content) is str else content
+        item["content"] = [_full_part(part, item["role"]) for part in parts]
+    return item
+
+
+def _full_part(part: Json, role: str) -> Json:
+    if part.get("type") == "input_image":
+        return part | {"detail": part.get("detail") or "auto"}
+    if part.get("type") not in (None, "text", "input_text", "output_text"):
+        return part
+    if role == "assistant":
+        return {"annotations": [], "logprobs": []} | part | {"type": "output_text"}
+    return part | {"type": "input_text"}
