@@ -41,7 +41,7 @@ async def test_a_drain_lets_a_turn_and_a_background_response_finish(served, prox
     assert (await ended(proxy, queued["id"]))["status"] == "completed"
 
 
-async def test_after_kill_9_a_background_response_fails(served, proxy, oci):
+async def test_after_kill_9_a_background_response_fails(served, proxy, oci, monkeypatch):
     oci.script(Script(events=[oci_text("There are")], end="hang"))
     async with served.openai as client:
         stream = await client.responses.create(model=LLAMA, input="Nuts?", background=True, stream=True)
@@ -49,6 +49,7 @@ async def test_after_kill_9_a_background_response_fails(served, proxy, oci):
         while (await anext(stream)).type != "response.output_text.delta":
             pass
         served.process.signal(signal.SIGKILL)
+    monkeypatch.setattr("oci_proxy.state.background.LEASE", 0.5)  # The reader need not wait out the whole lease.
     last = response_events((await proxy.get(f"/v1/responses/{response_id}?stream=true")).body)[-1]
     assert (last["type"], "stopped" in last["response"]["error"]["message"]) == ("response.failed", True)
     assert await ended(proxy, response_id) == last["response"]

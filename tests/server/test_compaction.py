@@ -86,8 +86,8 @@ async def test_a_history_that_does_not_fit_is_summarized_in_parts_and_all_are_co
     assert len(result.body) < 6000
     (row,) = await small.gateway.state.usage(0, 2e9)
     totals = oci.totals[LLAMA]
-    assert row["input_tokens"] == result.json["usage"]["input_tokens"] == totals["input_tokens"]
-    assert row["output_tokens"] == totals["output_tokens"]
+    assert row["input_tokens"] == result.json["usage"]["input_tokens"] == totals.input_tokens
+    assert row["output_tokens"] == totals.output_tokens
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -125,7 +125,7 @@ async def test_truncation_summarizes_only_on_overflow_and_only_once(small, oci, 
 
 
 async def test_a_question_that_alone_is_too_long_is_refused_unsummarized(small, oci):
-    items = [*HISTORY, {"role": "user", "content": "filler " * 4000}]
+    items = [*HISTORY, {"role": "user", "content": "filler " * 8000}]
     result = await post(small, model=SMALL, truncation="auto", input=items)
     assert (result.error["code"], answered(oci)) == ("context_length_exceeded", [])
 
