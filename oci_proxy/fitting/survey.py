@@ -22,9 +22,10 @@ def survey(turns: list[Turn], profile: Profile) -> tuple[bool, bool]:
             due -= 1
         elif due:
             return False, False
-        if turn.name or not turn.parts:
+        parts = turn.parts
+        if turn.name or not parts:
             is_plain = False
-        for part in turn.parts:
+        for part in parts:
             if type(part) is str:
                 if not part:
                     is_plain = False
@@ -33,7 +34,7 @@ def survey(turns: list[Turn], profile: Profile) -> tuple[bool, bool]:
                     return False, False
                 ids.append(part.id)
                 due += 1
-            elif type(part) is not Thought or not profile.reasoning or part is turn.parts[-1]:
+            elif type(part) is not Thought or not profile.reasoning or part is parts[-1]:
                 is_plain = False
     if not ids:
         return True, is_plain

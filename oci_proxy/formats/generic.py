@@ -25,7 +25,7 @@ _ROLES = {"system": "SYSTEM", "user": "USER", "assistant": "ASSISTANT", "tool": 
 
 def encode(conversation: Conversation) -> Json:
     request = _shaped_options(conversation.options)
-    request["messages"] = [_message(turn) for turn in conversation.turns]
+    request["messages"] = _messages(conversation.turns)
     if conversation.tools:
         request["tools"] = [
             {"type": "FUNCTION", "name": tool.name, "description": tool.description, "parameters": tool.parameters}
@@ -58,15 +58,30 @@ def _shaped_options(options: Json) -> Json:
     return shaped
 
 
+def _messages(turns: list[Turn]) -> list[Json]:
+    """Most turns are one text or one call, and those are written here without the cost of a function call."""
+    messages: list[Json] = []
+    for turn in turns:
+        parts = turn.parts
+        only = parts[0] if len(parts) == 1 and not turn.name else None
+        if type(only) is str:
+            if turn.call_id is None:
+                messages.append({"role": _ROLES[turn.role], "content": [{"type": "TEXT", "text": only}]})
+            else:
+                content = [{"type": "TEXT", "text": only}]
+                messages.append({"role": "TOOL", "content": content, "toolCallId": turn.call_id})
+        elif type(only) is ToolCall:
+            call = {"type": "FUNCTION", "id": only.id, "name": only.name, "arguments": only.arguments}
+            messages.append({"role": "ASSISTANT", "toolCalls": [call]})
+        else:
+            messages.append(_message(turn))
+    return messages
+
+
 def _message(turn: Turn) -> Json:
-    parts = turn.parts
-    if len(parts) == 1 and type(parts[0]) is str and not turn.name:  # Most turns are bare text, and take this path.
-        if turn.call_id is None:
-            return {"role": _ROLES[turn.role], "content": [{"type": "TEXT", "text": parts[0]}]}
-        return {"role": "TOOL", "content": [{"type": "TEXT", "text": parts[0]}], "toolCallId": turn.call_id}
     message: Json = {"role": _ROLES[turn.role]}
     content: list[Json] = []
-    for part in parts:
+    for part in turn.parts:
         if isinstance(part, str):
             content.append({"type": "TEXT", "text": part})
         elif isinstance(part, ToolCall):
@@ -108,6 +123,8 @@ def read_event(event: Json, out: Collector, *, whole: bool = False) -> None:
         # Most events hold only a role and text, and skip this.
         if len(message) > 2 or "content" not in message or "role" not in message:
             _read_rest(message, out, whole)
+        elif len(event) == 3 and index is not None and "pad" in event:
+            return  # The event holds nothing else.
     if logprobs := event.get("logprobs"):
         _read_logprobs(logprobs, out)
     if "groundingMetadata" in event:
