@@ -12,7 +12,7 @@ from pathlib import Path
 from oci_proxy.core import jsonio
 from oci_proxy.core.errors import ProxyError
 
-MAX_CHARACTERS = 4_000_000  # This is about the largest context of any model.
+MAX_CHARACTERS = 4_000_000  # This holds for one PDF and for all of a request's. No model's context is larger.
 MAX_MEMORY = 2**30
 MAX_NEW_PER_REQUEST = 20
 CACHE_CHARACTERS = 32_000_000
@@ -29,6 +29,7 @@ class PdfText:
 
 
 _TOO_MANY = PdfText(f"[A PDF was left out: the proxy reads {MAX_NEW_PER_REQUEST} new PDFs in a request.]", "omitted")
+_TOO_LONG = PdfText("[A PDF was left out: the conversation's later PDFs hold all the text that fits.]", "omitted")
 _UNREADABLE = PdfText("[A PDF could not be read: it is damaged, needs a password, or took too long.]", "unreadable")
 _Key = tuple[bytes, int, int]
 
@@ -46,16 +47,18 @@ class PdfReader:
         """The text of each data: URI. The last ones are read first, since they matter most."""
         digests = await asyncio.to_thread(lambda: [hashlib.sha256(url.encode()).digest() for url in urls])
         texts = []
-        allowance = MAX_NEW_PER_REQUEST
+        allowance, room = MAX_NEW_PER_REQUEST, MAX_CHARACTERS
         for url, digest in zip(reversed(urls), reversed(digests), strict=True):
             key = (digest, max_pages, seconds)
             if key in self._cache:
                 self._cache.move_to_end(key)
-                texts.append(self._cache[key])
+                found = self._cache[key]
             elif (allowance := allowance - 1) < 0:
-                texts.append(_TOO_MANY)
+                found = _TOO_MANY
             else:
-                texts.append(await self._read_once(key, url))
+                found = await self._read_once(key, url)
+            room -= len(found.text)  # A small file can hold much text, and a request can repeat it.
+            texts.append(_TOO_LONG if texts and room < 0 else found)
         return texts[::-1]
 
     async def aclose(self) -> None:

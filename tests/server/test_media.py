@@ -7,6 +7,7 @@ import pytest
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.emulator import Switches
+from oci_proxy.gateway import pdfs
 from tests.support.chat import PNG, calling, result, sent, user
 from tests.support.pdf import pdf_url
 from tests.support.proxy import COHERE, COHERE_VISION, GEMINI, GPT_OSS, GROK, LLAMA, LLAMA_VISION
@@ -101,6 +102,8 @@ async def test_a_model_may_name_another_for_media_within_what_the_key_may_use(st
     for key, turns, served_by in (
         ("k", [user([image()])], GEMINI),
         ("k", screenshot, GEMINI),
+        ("k", [user([file(pdf_url(""))])], GEMINI),
+        ("k", [user([file(pdf_url("Low tide"))])], GPT_OSS),
         ("k", [*screenshot, SEEN, user("Next")], GPT_OSS),
         ("o", screenshot, GPT_OSS),
     ):
@@ -149,6 +152,15 @@ async def test_a_pdf_that_gives_no_text_or_only_some_says_so(start_proxy, oci):
     ):
         assert f"messages.pdf={expected}" in notice(await proxy.chat([file(pdf)]))
         assert words in parts(oci)[0]["text"]
+
+
+async def test_a_request_cannot_multiply_a_pdfs_text_or_readings(proxy, oci, processes, monkeypatch):
+    monkeypatch.setattr(pdfs, "MAX_CHARACTERS", 60)
+    monkeypatch.setattr(pdfs, "MAX_NEW_PER_REQUEST", 1)
+    reply = await proxy.chat([file(pdf_url("Other")), *[file(pdf_url("Low tide"))] * 3])
+    assert "messages.pdf=omitted" in notice(reply)
+    assert ["left out" in part["text"] for part in parts(oci)] == [True, True, False, False]
+    assert len(processes) == 1
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from oci_proxy.core.conversation import Media, Turn
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.fitting.media import first_obstacle, is_inline_pdf, media_in, newest_media, obstacle, refusal
 from oci_proxy.gateway.caller import Caller
-from oci_proxy.gateway.pdfs import PdfReader
+from oci_proxy.gateway.pdfs import PdfReader, PdfText
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.snapshot import ConfigSnapshot
 
@@ -28,20 +28,39 @@ class Attachments:
         attached = media_in(turns)
         if not attached:
             return models
-        asked = models[0]
-        # The other model keeps the request through the tool calls that answer the user's message.
-        asked_at = next((at for at in range(len(turns) - 1, -1, -1) if turns[at].role == "user"), 0)
-        current = media_in(turns[asked_at:])
-        if (name := asked.definition.media_model) and first_obstacle(current, asked.profile):
-            others = self._route(name)
-            if others and not first_obstacle(current, others[0].profile):
-                models = others
-                self.record.model, self.record.adjusted["model"] = others[0], others[0].name
+        if name := models[0].definition.media_model:
+            models = await self._choose(turns, models, self._route(name))
         newest = newest_media(turns)
         if problem := first_obstacle(newest, models[0].profile):
             raise refusal(problem, models[0].name, self._way_out(newest))
         await self.read_pdfs(attached, models)
         return models
+
+    async def read_pdfs(self, attached: list[Media], models: list[ServedModel]) -> None:
+        wanted = [pdf for pdf in attached if is_inline_pdf(pdf) and any(_needs_text(pdf, model) for model in models)]
+        for pdf, read in zip(wanted, await self._read(wanted), strict=True):
+            pdf.text = read.text
+            if read.notice != "text" and _needs_text(pdf, models[0]):
+                self.record.adjusted["messages.pdf"] = read.notice
+
+    async def _read(self, pdfs: list[Media]) -> list[PdfText]:
+        limits = self.config.settings.limits
+        return await self.pdfs.read_all([pdf.url for pdf in pdfs], limits.pdf_pages, limits.pdf_timeout) if pdfs else []
+
+    async def _choose(self, turns: list[Turn], own: list[ServedModel], others: list[ServedModel]) -> list[ServedModel]:
+        """The media model takes over if it can see what the model that was asked for cannot."""
+        # It keeps the request through the tool calls that answer the user's message.
+        asked_at = next((at for at in range(len(turns) - 1, -1, -1) if turns[at].role == "user"), 0)
+        current = media_in(turns[asked_at:])
+        if not others or first_obstacle(current, others[0].profile):
+            return own
+        if not first_obstacle(current, own[0].profile):
+            pdfs = [pdf for pdf in current if is_inline_pdf(pdf) and _needs_text(pdf, own[0])]
+            texts = await self._read([pdf for pdf in pdfs if not _needs_text(pdf, others[0])])
+            if all(read.notice != "no_text" for read in texts):  # A scan is a picture.
+                return own
+        self.record.model, self.record.adjusted["model"] = others[0], others[0].name
+        return others
 
     def _route(self, name: str) -> list[ServedModel]:
         """The model and its fallbacks, or nothing if this caller may not use it."""
@@ -56,18 +75,6 @@ class Attachments:
         if not able:
             return "No listed model that you may use takes it, so send the message without it."
         return f"Send the message without it, or to a model that takes it: {', '.join(able[:MAX_NAMED_MODELS])}."
-
-    async def read_pdfs(self, attached: list[Media], models: list[ServedModel]) -> None:
-        pdfs = filter(is_inline_pdf, attached)
-        wanted = [pdf for pdf in pdfs if any(_needs_text(pdf, model) for model in models)]
-        if not wanted:
-            return
-        limits = self.config.settings.limits
-        found = await self.pdfs.read_all([media.url for media in wanted], limits.pdf_pages, limits.pdf_timeout)
-        for media, read in zip(wanted, found, strict=True):
-            media.text = read.text
-            if read.notice != "text" and _needs_text(media, models[0]):
-                self.record.adjusted["messages.pdf"] = read.notice
 
 
 def _needs_text(pdf: Media, model: ServedModel) -> bool:
