@@ -53,7 +53,7 @@ def _keys(settings: Settings, catalog: Catalog, prices: PriceTable) -> Iterator[
             yield f"The key `{key.name}` expired on {key.expires:%Y-%m-%d}, and is refused."
     for holder in (*settings.api_keys, *settings.teams):
         if holder.budget and holder.budget.cost:
-            reached = (one for model in catalog.models(holder.models) for one in (model, *catalog.fallbacks(model)))
+            reached = (one for model in catalog.models(holder.models) for one in catalog.reached_from(model))
             if free := dict.fromkeys(model.name for model in reached if not prices.price(model.name)):
                 yield (
                     f"The {holder.noun} `{holder.name}` has a budget in money, but these models have no price and "

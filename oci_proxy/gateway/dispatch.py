@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 import orjson
@@ -12,9 +13,13 @@ from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import Fault, ProxyError, UpstreamError
+from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.hedging import Race, Races
 from oci_proxy.gateway.record import Attempt, RequestRecord
+from oci_proxy.gateway.residency import residency_of
 from oci_proxy.gateway.snapshot import ConfigSnapshot
 from oci_proxy.upstream.failover import Failover, Target
+from oci_proxy.upstream.latency import Outcome
 from oci_proxy.upstream.replies import read_whole, require_success
 from oci_proxy.upstream.transport import Call, Reply
 
@@ -24,29 +29,38 @@ T = TypeVar("T")
 class Dispatcher:
     """Sends the calls of one request, and notes each in its record."""
 
-    def __init__(self, config: ConfigSnapshot, record: RequestRecord) -> None:
+    def __init__(self, config: ConfigSnapshot, caller: Caller, record: RequestRecord) -> None:
         self.settings = config.settings
         self.keeps_content = config.keeps_content
         self.schemas = config.schemas
         self.record = record
         self._config = config
+        self._residency = residency_of(caller)
+        self._races: Races = {}
 
     async def fail_over(
         self,
         models: Sequence[ServedModel],
         try_target: Callable[[Target[ServedModel], bool], Awaitable[T]],
         has_delivered: Callable[[], bool] = lambda: False,
+        *,
+        may_hedge: bool = False,
     ) -> T:
         """Try each model on each of its upstreams until one answers. `try_target` is told whether it is a retry.
 
-        Once the client has content, a failure is final, since nothing can be replayed.
+        Once the client has content, a failure is final, since nothing can be replayed. With `may_hedge`, two tries
+        can run at once, so `try_target` must call `delivering` before it passes anything on.
         """
-        failover = Failover(self._config.pool, models)
+        failover = Failover(self._config.pool, models, self._reach, self.record.conversation)
         is_retry = False
         while True:
             target = await failover.next()
             try:
-                result = await try_target(target, is_retry)
+                if may_hedge and (delay := self._hedge_delay(target)):
+                    target, ended = await Race(self._races, try_target).run(failover, target, delay, is_retry=is_retry)
+                    result = ended.result()
+                else:
+                    result = await try_target(target, is_retry)
             except ProxyError as error:
                 if isinstance(error, UpstreamError) and error.fault is not Fault.REQUEST:
                     failover.failed(target, error)
@@ -84,24 +98,35 @@ class Dispatcher:
                     result = await read_whole(reply, decode, self.settings.limits.reply_bytes)
                 except asyncio.CancelledError:
                     if charge:
-                        self.record.add_charge(charge, attempt)
+                        self.record.add_charge(replace(charge), attempt)  # A hedge shares the original.
                     raise
+                self.delivering(attempt)
             if charge:
                 self.record.add_charge(charge, attempt)
             if serves_client:
                 self.record.served_by = attempt
             return result
 
-        return await self.fail_over(models, try_target)
+        return await self.fail_over(models, try_target, may_hedge=True)
 
     @contextmanager
     def attempting(self, target: Target[ServedModel], *, is_retry: bool) -> Iterator[Attempt]:
-        """Encloses one call to OCI, from sending it to the end of its reply."""
+        """Encloses one call to OCI, from sending it to the end of its reply. None gets past the key's residency."""
+        if self._residency:
+            self._residency.require(target.model, target.member.name)
         attempt = Attempt(target.member.name, target.model.name, time.monotonic(), is_retry)
         self.record.attempts.append(attempt)
         target.member.busy += 1
+        self._config.pool.began(target.member, attempt, self.record.streamed)
+        if self._races and (race := self._races.get(asyncio.current_task())):
+            race.entered(attempt)
+        outcome: Outcome = "failed"
         try:
             yield attempt
+            outcome = "answered"
+        except asyncio.CancelledError:
+            outcome = "abandoned"
+            raise
         except UpstreamError as error:
             attempt.error = error
             error.oci_request_id = error.oci_request_id or attempt.oci_request_id
@@ -109,6 +134,23 @@ class Dispatcher:
         finally:
             attempt.ended = time.monotonic()
             target.member.busy -= 1
+            self._config.pool.ended(target.member, attempt, self.record.streamed, attempt.ended, outcome)
+
+    def delivering(self, attempt: Attempt) -> None:
+        """This call has content, so any that races it is dropped."""
+        attempt.first_content = attempt.first_content or time.monotonic()
+        if self._races and (race := self._races.get(asyncio.current_task())):
+            race.won()
+
+    def _reach(self, model: ServedModel) -> Collection[str]:
+        return self._residency.narrow(model.upstreams) if self._residency else model.upstreams
+
+    def _hedge_delay(self, target: Target[ServedModel]) -> float | None:
+        health, delay = target.member.health, self.settings.retries.hedge_after
+        if not health.is_lagging(target.model.name):
+            return delay
+        patience = self._config.pool.latency.patience(health, target.model.name, self.record.streamed)
+        return min(patience, delay or patience)
 
     async def post(self, target: Target[ServedModel], attempt: Attempt, path: str, body: Json) -> Reply:
         """Send an action, and return its reply if that is a 200."""

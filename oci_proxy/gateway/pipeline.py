@@ -22,13 +22,13 @@ async def serve(gateway: Gateway, caller: Caller, operation: Operation, sink: Si
     try:
         async with gateway.in_flight, gateway.deadlines.within(settings.limits.request_timeout):
             # Route: find the model and its fallbacks.
-            models = config.route(caller, operation.model, operation.kind)
+            models = config.route(caller, operation.model, operation.kind, record.conversation or record.opening)
             record.model = models[0]
             models = await operation.prepare(models, settings)
             # Admit: apply the limits of the key and its team.
             ticket = await admit(gateway.state, caller, operation, models, record)
             # Attempt and relay: call OCI until an upstream answers, and pass the answer on.
-            await operation.perform(Dispatcher(config, record), models, relay)
+            await operation.perform(Dispatcher(config, caller, record), models, relay)
     except (asyncio.CancelledError, ConnectionError):  # only the sink raises the latter; transports have their own
         record.status = CLIENT_LEFT
         raise

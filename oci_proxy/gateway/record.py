@@ -25,6 +25,8 @@ class Attempt:
     model: str
     started: float
     is_retry: bool
+    is_hedge: bool = False
+    is_outrun: bool = False  # Its hedge, or the call that it hedged, had content first.
     first_content: float | None = None
     ended: float | None = None
     oci_request_id: str | None = None
@@ -45,7 +47,8 @@ class RequestRecord:
 
     model: ServedModel | None = None  # the one asked for
     memory: Reservation | None = None  # its part of `limits.memory_bytes`
-    conversation: str | None = None  # the tag of the one that it belongs to, if that is known
+    conversation: str | None = None  # the tag of the one that it belongs to, if that names itself
+    opening: str | None = None  # else a tag from its first turns, which only a split uses
     trace: str | None = None
     streamed: bool = False
     conversations: Sequence[Conversation] = ()
@@ -91,7 +94,7 @@ class RequestRecord:
         if attempt:
             charge.model, charge.upstream = attempt.model, attempt.upstream
         self.charges.append(charge)
-        if not charge.counts_no_tokens:
+        if not (charge.counts_no_tokens or (attempt and attempt.is_outrun)):  # Clients size their context by this.
             self.usage = self.usage + charge.usage if self.usage else charge.usage
 
     def fail(self, failure: Exception, *, expose_internals: bool) -> ProxyError:

@@ -60,7 +60,7 @@ def _gauges(status: Json) -> Iterator[Metric]:
     up, ejected, in_flight = (
         GaugeMetricFamily(PREFIX + name, text, labels=["upstream"])
         for name, text in (
-            ("upstream_up", "0 if it cannot sign in or its latest calls all failed, else 1."),
+            ("upstream_up", "0 if it cannot sign in, is denied, has a zero limit, hangs or keeps failing, else 1."),
             ("upstream_ejected_models", "Models for which a worker has taken it out of rotation."),
             ("upstream_in_flight", "Calls to it in progress."),
         )

@@ -38,6 +38,8 @@ def log_request(caller: Caller, record: RequestRecord, settings: Settings) -> No
     }
     if record.model and record.model.name != record.model_name:
         fields["requested_model"] = record.model.name
+    if len(record.attempts) > 1:
+        fields["hedges"] = sum(one.is_hedge for one in record.attempts) or None
     verbose = settings.log_responses
     if failures := [(one, one.error) for one in record.attempts if one.error][:10]:
         fields["failed_attempts"] = [

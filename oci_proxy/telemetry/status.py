@@ -15,7 +15,7 @@ _SUMMED = ("in_flight", "waiting", "in_flight_limit", "streams")
 def outcome(record: RequestRecord, attempt: Attempt) -> str:
     if attempt.error:
         return attempt.error.fault.value
-    return "ok" if record.status < 400 else "cancelled"
+    return "ok" if record.status < 400 and not attempt.is_outrun else "cancelled"
 
 
 def report_status(gateway: Gateway) -> Json:

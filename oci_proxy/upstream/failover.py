@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Generic, Protocol, TypeVar
@@ -39,8 +39,12 @@ class Target(Generic[M]):
 class Failover(Generic[M]):
     """Each healthy upstream of each model gets a free try. Ejected ones, then repeats, come out of the budget."""
 
-    def __init__(self, pool: Pool, models: Sequence[M]) -> None:
+    def __init__(
+        self, pool: Pool, models: Sequence[M], reach: Callable[[M], Collection[str]], conversation: str | None
+    ) -> None:
+        """`reach` names the upstreams on which this request may call a model, or none for all."""
         self._pool = pool
+        self._reach, self._conversation = reach, conversation
         self._models = list(models)
         self._unplanned = deque(models)
         self._planned: deque[Target[M]] = deque()
@@ -52,7 +56,8 @@ class Failover(Generic[M]):
         """Raises the most useful error when there is nothing left to try."""
         if not self._planned and self._unplanned:
             model = self._unplanned.popleft()
-            self._planned.extend(Target(model, member) for member in self._pool.order(model.name, model.upstreams))
+            members = self._pool.order(model.name, self._reach(model), self._conversation)
+            self._planned.extend(Target(model, member) for member in members)
         if self._planned:
             return self._planned.popleft()
         if (ejected := self._untried()) and self._pool.spend_retry():
@@ -62,6 +67,12 @@ class Failover(Generic[M]):
             await asyncio.sleep(wait)
             return target
         raise self._most_useful_error()
+
+    def hedge(self, first: Target[M]) -> Target[M] | None:
+        """The same model's next upstream, if it can be called at once. Only a probe's hedge is free of the budget."""
+        if self._planned and (first.member.health.is_lagging(first.model.name) or self._pool.spend_retry()):
+            return self._planned.popleft()
+        return None
 
     def skip(self, model: M) -> None:
         """Give up on a fallback that cannot take this request."""
@@ -92,7 +103,7 @@ class Failover(Generic[M]):
         left = [
             Target(model, member)
             for model in self._models
-            for member in self._pool.serving(model.upstreams)
+            for member in self._pool.serving(self._reach(model))
             if (model.name, member) not in tried
         ]
         return left[int(self._pool.chance() * len(left))] if left else None

@@ -1,14 +1,15 @@
 """Finds the upstream that hangs, or is far slower than its siblings, by comparing their calls for one model.
 
 A late call proves little: its prompt may be long, or its client impatient. So an upstream is ejected only for a run
-of late calls that its siblings' own record makes too unlikely to be chance, while they were answering promptly.
+of late calls that its siblings' own record makes too unlikely to be chance, and only if they answered promptly
+in the middle of that run, which rules out a spell in which all were late.
 """
 
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Protocol
+from typing import Literal, Protocol
 
 from oci_proxy.upstream.health import MAX_MODELS, UpstreamHealth
 from oci_proxy.upstream.problems import HUNG, SLOW, lag
@@ -19,6 +20,8 @@ MIN_RUN = 3  # of late calls, and of prompt answers elsewhere meanwhile
 MAX_CHANCE = 0.001
 REMEMBERED_CALLS = 32
 SMOOTHING = 0.1
+
+Outcome = Literal["answered", "failed", "abandoned"]
 
 
 class TimedCall(Protocol):
@@ -38,13 +41,15 @@ class Latency:
     first_content: dict[bool, float] = field(default_factory=dict)
     duration: dict[bool, float] = field(default_factory=dict)
     were_late: deque[bool] = field(default_factory=lambda: deque(maxlen=REMEMBERED_CALLS))
-    prompt_answers: deque[float] = field(default_factory=lambda: deque([-inf], maxlen=MIN_RUN))
+    prompt_starts: deque[float] = field(default_factory=lambda: deque(maxlen=MIN_RUN))
+    last_prompt_answer: float = -inf
     last_answer: float = -inf
+    sibling_prompt_start: float = -inf  # of the latest call that another upstream answered promptly
     run: int = 0  # late calls since the last prompt answer
     run_started: float = 0
     detours: int = 0  # requests that its siblings are yet to take in its place, for comparison
     unanswered: dict[int, tuple[TimedCall, bool]] = field(default_factory=dict)  # oldest first
-    counted: set[int] = field(default_factory=set)  # open calls that are already counted as late
+    uncounted: dict[int, float] = field(default_factory=dict)  # open calls, with `sibling_prompt_start` as they began
 
 
 class LatencyTracker:
@@ -63,38 +68,37 @@ class LatencyTracker:
                 waited = call.started - oldest.started
                 if waited < MIN_SLOW_SECONDS or waited < SLOW_FACTOR * self._usual(own, call.model, is_stream)[0]:
                     break
-                own.counted.add(id(oldest))
-                self._was_late(own, oldest)
+                self._was_late(own, oldest, own.uncounted.pop(id(oldest)))
             del own.unanswered[id(oldest)]
         own.unanswered[id(call)] = call, streamed
+        own.uncounted[id(call)] = own.sibling_prompt_start
 
-    def ended(self, health: UpstreamHealth, call: TimedCall, streamed: bool, now: float, outcome: bool | None) -> None:
-        """`outcome` is True if the call was answered in full, False if it failed, and None if it was abandoned."""
+    def ended(self, health: UpstreamHealth, call: TimedCall, streamed: bool, now: float, outcome: Outcome) -> None:
         own = self._of(call.model)[health]
         own.unanswered.pop(id(call), None)
-        was_counted = id(call) in own.counted
-        own.counted.discard(id(call))
-        if outcome is False:
+        sibling_prompt_start = own.uncounted.pop(id(call), None)
+        if outcome == "failed":
             return
+        is_complete = outcome == "answered"
         answered = call.first_content or now
         waited, duration = answered - call.started, now - call.started
         is_late = False
-        if duration > (MIN_SLOW_SECONDS if outcome else MIN_ABANDONED_SECONDS):
+        if duration > (MIN_SLOW_SECONDS if is_complete else MIN_ABANDONED_SECONDS):
             usual_wait, usual_duration = self._usual(own, call.model, streamed)
-            if outcome or call.first_content:
+            if is_complete or call.first_content:
                 is_late = waited > _slow(usual_wait) or duration > _slow(usual_duration)
             else:
                 is_late = waited > usual_wait or usual_wait == inf
-        if outcome:
+        if is_complete:
             own.last_answer = now
             _average(own.first_content, streamed, waited)
             _average(own.duration, streamed, duration)
-        if was_counted:
+        if sibling_prompt_start is None:
             return
         if is_late:
-            self._was_late(own, call)
-        elif outcome:
-            self._was_prompt(own, call.model, answered)
+            self._was_late(own, call, sibling_prompt_start)
+        elif is_complete:
+            self._was_prompt(own, call, answered)
 
     def takes_detour(self, health: UpstreamHealth, model: str) -> bool:
         """Whether this request should try a sibling first. A standby would otherwise never show that it is faster."""
@@ -124,23 +128,27 @@ class LatencyTracker:
         known = [one for one in self._siblings(own, model) if streamed in one.duration]
         return min(((one.first_content[streamed], one.duration[streamed]) for one in known), default=(inf, inf))
 
-    def _was_prompt(self, own: Latency, model: str, answered: float) -> None:
+    def _was_prompt(self, own: Latency, call: TimedCall, answered: float) -> None:
         own.were_late.append(False)
-        own.prompt_answers.append(max(answered, own.prompt_answers[-1]))
+        own.prompt_starts.append(call.started)
+        own.last_prompt_answer = max(answered, own.last_prompt_answer)
+        for other in self._models[call.model].values():
+            if other is not own and other.sibling_prompt_start < call.started:
+                other.sibling_prompt_start = call.started
         if own.run and answered >= own.run_started:
             own.run = own.detours = 0
-            if own.health.is_lagging(model):
-                own.health.restore(model)
+            if own.health.is_lagging(call.model):
+                own.health.restore(call.model)
 
-    def _was_late(self, own: Latency, call: TimedCall) -> None:
+    def _was_late(self, own: Latency, call: TimedCall, sibling_prompt_start: float) -> None:
         own.were_late.append(True)
-        if own.prompt_answers[-1] > call.started:
+        if own.last_prompt_answer > call.started:
             return  # It has answered another call meanwhile.
         own.run_started = min(own.run_started, call.started) if own.run else call.started
         own.run += 1
         if own.run < MIN_RUN:
             return
-        if self._is_proven(own, call.model):
+        if sibling_prompt_start > own.run_started and self._is_proven(own, call.model):
             own.detours = 0
             error = lag(SLOW if own.last_answer > own.run_started else HUNG)
             own.health.failed(error)
@@ -150,12 +158,11 @@ class LatencyTracker:
 
     def _is_proven(self, own: Latency, model: str) -> bool:
         siblings = self._siblings(own, model)
-        controls = [one for one in siblings if one.prompt_answers[-1] > own.run_started]
-        if sum(answered > own.run_started for one in controls for answered in one.prompt_answers) < MIN_RUN:
+        controls = [one for one in siblings if max(one.prompt_starts, default=-inf) > own.run_started]
+        if sum(started > own.run_started for one in controls for started in one.prompt_starts) < MIN_RUN:
             return False
-        late_share = (sum(sum(one.were_late) for one in controls) + 0.5) / (
-            sum(len(one.were_late) for one in controls) + 1
-        )
+        were_late = [was_late for one in controls for was_late in one.were_late]
+        late_share = (sum(were_late) + 0.5) / (len(were_late) + 1)  # never 0, however few calls there were
         return late_share**own.run <= MAX_CHANCE
 
 

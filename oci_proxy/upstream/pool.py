@@ -1,6 +1,7 @@
 """The upstreams in rotation: which to try first, and the budget for retries."""
 
 import asyncio
+import math
 import random
 import time
 from collections import Counter
@@ -13,9 +14,11 @@ from oci_proxy.core.errors import UpstreamError
 from oci_proxy.settings import Settings
 from oci_proxy.upstream.client import Upstream
 from oci_proxy.upstream.health import MAX_MODELS, UpstreamHealth
-from oci_proxy.upstream.latency import LatencyTracker
+from oci_proxy.upstream.latency import LatencyTracker, Outcome, TimedCall
+from oci_proxy.upstream.problems import HUNG, lag
 
 RETRY_RESERVE = 10  # retries that the budget can save up, so that a quiet proxy retries too
+HANG_SECONDS = 30  # A call that is given up after this long with no content has failed, whatever its siblings do.
 
 
 @dataclass(slots=True, eq=False)
@@ -51,6 +54,8 @@ class Pool:
         self.has_affinity = settings.conversation_affinity and len(self.members) > 1
         self.retries = settings.retries
         self.chance = chance
+        # A request's time-out also runs before its call begins.
+        self._hang_seconds = min(HANG_SECONDS, 0.8 * (settings.limits.request_timeout or math.inf))
         self._least_busy = settings.balancing == "least_busy"
         self._retry_budget = float(RETRY_RESERVE)
         self._credits: dict[str, Counter[Member]] = {}  # by model, least recently used first
@@ -138,6 +143,16 @@ class Pool:
             return False
         self._retry_budget -= 1
         return True
+
+    def began(self, member: Member, call: TimedCall, streamed: bool) -> None:
+        if len(self.members) > 1:
+            self.latency.began(member.health, call, streamed)
+
+    def ended(self, member: Member, call: TimedCall, streamed: bool, now: float, outcome: Outcome) -> None:
+        if outcome == "abandoned" and not call.first_content and now - call.started >= self._hang_seconds:
+            member.health.failed(lag(HUNG))
+        if len(self.members) > 1:
+            self.latency.ended(member.health, call, streamed, now, outcome)
 
     def succeeded(self, member: Member, model: str) -> None:
         member.health.succeeded(model)

@@ -92,7 +92,9 @@ class _Job:
         try:
             if any(self._choices > choices_per_call(self._conversation, model.profile) for model in self._models):
                 raise _TooManyChoices
-            return await self._dispatcher.fail_over(self._models, self._try_target, lambda: self._delivered)
+            return await self._dispatcher.fail_over(
+                self._models, self._try_target, lambda: self._delivered, may_hedge=True
+            )
         except _TooManyChoices:
             self._record.adjusted["n"] = "emulated"
         singles = [self._single(number) for number in range(self._choices)]
@@ -208,6 +210,7 @@ class _Job:
 
     def _note_delivery(self, attempt: Attempt, fitted: FittedRequest) -> None:
         record = self._record
+        self._dispatcher.delivering(attempt)
         self._delivered = True
         record.served_by = attempt
         record.adjusted |= fitted.adjusted

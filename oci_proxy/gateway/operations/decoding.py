@@ -7,6 +7,7 @@ from oci_proxy.apis.end_user import end_user
 from oci_proxy.core.conversation import Json
 from oci_proxy.gateway.bodies import reservation_of, reserve_calls
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.conversations import identify, opening_tag
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.attachments import Attachments
 from oci_proxy.gateway.operations.base import Operation
@@ -26,6 +27,8 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
     if gateway.config.keeps_content:
         record.body = body
     record.end_user = end_user(body)
+    if api in ("chat", "completions", "responses", "messages"):
+        identify(gateway.config, caller, body, record, is_response=api == "responses")
     match api:
         case "chat":
             generation = await offload(record, chat.decode, body)
@@ -55,5 +58,7 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
     if (choices := len(conversations) * conversations[0].options.get("n", 1)) > 1:
         await reserve_calls(reservation_of(gateway, caller, record), choices)
     record.adjusted |= generate.generation.adjusted
+    if gateway.config.has_splits and not record.conversation:
+        record.opening = opening_tag(generate.generation.conversations[0])
     record.streamed = generate.generation.stream
     return generate

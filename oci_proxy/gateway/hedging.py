@@ -1,0 +1,76 @@
+"""Hedging: asks a second upstream when the first is silent, and keeps whichever has content first."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.core.errors import Fault, UpstreamError
+from oci_proxy.gateway.record import Attempt
+from oci_proxy.upstream.failover import Failover, Target
+
+T = TypeVar("T")
+Races = dict["asyncio.Task[Any] | None", "Race[Any]"]  # by the task of each call that is in one
+
+
+class Race(Generic[T]):
+    """One try, and perhaps its hedge. Each runs in a task, which is listed in `races` while it runs."""
+
+    def __init__(self, races: Races, try_target: Callable[[Target[ServedModel], bool], Awaitable[T]]) -> None:
+        self._races, self._try_target = races, try_target
+        self._targets: dict[asyncio.Task[T], Target[ServedModel]] = {}
+        self._attempts: dict[asyncio.Task[Any] | None, Attempt] = {}
+        self._is_won = False
+
+    async def run(
+        self, failover: Failover[ServedModel], target: Target[ServedModel], delay: float, *, is_retry: bool
+    ) -> tuple[Target[ServedModel], asyncio.Task[T]]:
+        """The try that decides the outcome, once it has ended. A failure of the other is told to `failover`."""
+        first = self._start(target, is_retry)
+        try:
+            await asyncio.wait([first], timeout=delay)
+            if not (first.done() or self._is_won) and (spare := failover.hedge(target)):
+                self._start(spare, is_retry=False)
+            running = set(self._targets)
+            while True:
+                ended = (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0].pop()
+                running.remove(ended)
+                if ended.cancelled():
+                    continue
+                error = ended.exception()
+                if not running or self._is_final(ended, error, is_first=ended is first):
+                    return self._targets[ended], ended
+                if isinstance(error, UpstreamError) and error.fault is not Fault.REQUEST:
+                    failover.failed(self._targets[ended], error)
+        finally:
+            for task in self._targets:
+                task.cancel()
+            try:
+                await asyncio.gather(*self._targets, return_exceptions=True)  # so that both are counted
+            finally:
+                for task in self._targets:
+                    del self._races[task]
+
+    def entered(self, attempt: Attempt) -> None:
+        """The current task is making this call."""
+        task = asyncio.current_task()
+        self._attempts[task] = attempt
+        attempt.is_hedge = task is not next(iter(self._targets))
+
+    def won(self) -> None:
+        """The current task has content. The other is cancelled before it can run again, so it never emits any."""
+        self._is_won = True
+        for task in self._targets:
+            if task is not asyncio.current_task() and task.cancel() and task in self._attempts:
+                self._attempts[task].is_outrun = True
+
+    def _start(self, target: Target[ServedModel], is_retry: bool) -> asyncio.Task[T]:
+        task = asyncio.ensure_future(self._try_target(target, is_retry))
+        self._targets[task], self._races[task] = target, self
+        return task
+
+    def _is_final(self, task: asyncio.Task[T], error: BaseException | None, *, is_first: bool) -> bool:
+        if error is None or (task in self._attempts and self._attempts[task].first_content):
+            return True
+        is_the_requests_fault = not isinstance(error, UpstreamError) or error.fault is Fault.REQUEST
+        return is_first and is_the_requests_fault and not self._is_won

@@ -1,0 +1,46 @@
+"""A good request for each route that calls OCI, for tests that walk the app's own table of routes."""
+
+import re
+
+from tests.support.proxy import LLAMA
+
+MESSAGES = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 20}
+INPUT = {"model": "chat", "input": "Hello"}
+# By method and path, without the prefix. A model called `chat` must be defined.
+REQUESTS = {
+    "POST /chat/completions": [MESSAGES | {"stream": True, "prompt_cache_key": "a"}, MESSAGES | {"model": LLAMA}],
+    "POST /completions": [{"model": "chat", "prompt": ["One", "Two"]}],
+    "POST /messages": [MESSAGES],
+    "POST /responses": [INPUT, INPUT | {"background": True, "stream": True}],
+    "GET /responses": [INPUT | {"type": "response.create"}],
+    "POST /responses/compact": [INPUT],
+    "POST /embeddings": [{"model": "cohere.embed-v4.0", "input": "Hello", "dimensions": 256}],
+    "POST /rerank": [{"model": "cohere.rerank-v4.0-fast", "query": "nut", "documents": ["nut"]}],
+    "POST /moderations": [{"input": "Hello"}],
+    "POST /console/api/playground": [MESSAGES],
+}
+# The other routes that a key which is not an admin's can POST to.
+CALLS_NO_MODEL = r"POST /(messages/count_tokens|responses/input_tokens|responses/\{id\}/cancel|conversations.*)"
+
+
+def name_of(method, path):
+    return f"{method} {re.sub(r'^(/api|/v1|/v2)+(?=/)', '', path)}"
+
+
+async def send(proxy, method, path, key):
+    """The statuses of the route's good requests. A route that has none gets a made-up one, and returns none."""
+    bodies = REQUESTS.get(name_of(method, path))
+    if bodies is None:
+        await proxy.request(method, re.sub(r"\{.*?\}", "x", path), key=key, json=INPUT if method == "POST" else None)
+        return []
+    if method == "GET":
+        return [await _over_socket(proxy, path, body, key) for body in bodies]
+    return [(await proxy.post(path, body, key=key)).status for body in bodies]
+
+
+async def _over_socket(proxy, path, body, key):
+    async with proxy.http.ws_connect(proxy.url + path, headers={"Authorization": f"Bearer {key}"}) as socket:
+        await socket.send_json(body)
+        while (kind := (await socket.receive_json())["type"]) not in ("response.completed", "response.failed", "error"):
+            pass
+    return 200 if kind == "response.completed" else 500
