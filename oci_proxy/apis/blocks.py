@@ -50,7 +50,7 @@ class BlockStream(ABC):
             for piece in block.pieces[self._sent :]:
                 written += self.extend_block(block, piece)
             self._sent = len(block.pieces)
-            if not finished and (self.position + 1 == len(blocks) or self._may_resume(block)):
+            if not (finished or block.hosted) and (self.position + 1 == len(blocks) or self._may_resume(block)):
                 break
             written += self.close_block(block)
             self._closed_calls += block.kind == "call"

@@ -23,6 +23,7 @@ from oci_proxy.core.events import (
     TokenScore,
     Usage,
 )
+from oci_proxy.core.hosted import HostedCall
 from oci_proxy.core.sse import ClientEvent
 
 
@@ -96,7 +97,7 @@ class CompletionWriter(ChunkStream):
                 return None if self._alternatives is None else self._choice(event.choice, "", event.tokens)
             case Finish():
                 return self._choice(event.choice, "", finish=event)
-            case Reasoning() | CallStart() | CallArguments() | Citation():
+            case Reasoning() | CallStart() | CallArguments() | HostedCall() | Citation():
                 return None  # A plain completion has no field for these.
             case _:
                 assert_never(event)

@@ -16,7 +16,7 @@ __all__ = ["Allowed", "BothLists", "Catalog", "ServedModel"]
 
 MAX_NAME_LENGTH = 255
 MAX_UNLISTED_MODELS = 256
-_ROUTES = {"chat": "/chat/completions", "embedding": "/embeddings", "rerank": "/rerank"}
+_ROUTES = {"chat": "/chat/completions", "embedding": "/embeddings", "rerank": "/rerank", "speech": "/audio/speech"}
 
 
 class Catalog:
@@ -44,7 +44,9 @@ class Catalog:
             self._endpoints_known.add(upstream)
         else:
             listed = listed + [one for one in self.listings.get(upstream, ()) if one.endpoint_id]
-        self.listings[upstream] = sorted(filter(self._families.is_served, listed), key=self._families.rank)
+        if not any(one.name == upstream and one.project_id for one in self._settings.upstreams):
+            listed = [one for one in listed if not self._families.needs_project(one)]
+        self.listings[upstream] = sorted(listed, key=self._families.rank)
         self._rebuild()
 
     def never_lists(self, upstream: str) -> None:

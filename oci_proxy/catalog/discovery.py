@@ -28,6 +28,7 @@ _KINDS: dict[str, Kind] = {
     "CHAT": "chat",
     "TEXT_EMBEDDINGS": "embedding",
     "TEXT_RERANK": "rerank",
+    "TEXT_TO_AUDIO": "speech",
     # Imported models use other names for their capabilities.
     "EMBEDDING": "embedding",
     "RERANK": "rerank",

@@ -19,10 +19,11 @@ class Families:
         table = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self.rows: list[Json] = table["families"]
         self.built_in: list[str] = table["built_in"]
-        self._unserved: list[str] = table["unserved"]
 
-    def is_served(self, definition: ModelDefinition) -> bool:
-        return not any(fnmatchcase(definition.name, pattern) for pattern in self._unserved)
+    def needs_project(self, definition: ModelDefinition) -> bool:
+        """Whether the model answers only on OCI's Responses endpoint."""
+        patterns = (pattern for row in self.rows if row.get("api_format") == "responses" for pattern in row["match"])
+        return any(fnmatchcase(family_id_of(definition), pattern) for pattern in patterns)
 
     def rank(self, definition: ModelDefinition) -> int:
         """The sort key of a discovered model.

@@ -151,8 +151,21 @@ families:
     max_output: null
     media: []
 
-# OCI lists these for chat, but they answer only on its own Responses endpoint.
-unserved: ["xai.*multi-agent*"]
+  # Only OCI's own Responses endpoint runs these tools. It serves neither Llama nor Cohere.
+  - {match: ["google.gemini*", "openai.gpt-oss*"], hosted_tools: [code_interpreter, file_search, mcp]}
+  - {match: ["openai.gpt-oss*"], takes_output_text: false}
+  - {match: ["xai.grok-[0-9]*"], hosted_tools: [web_search, x_search, code_interpreter, file_search, mcp]}
+  - {match: ["xai.*multi-agent*"], family: Grok multi-agent, example: xai.grok-4.20-multi-agent, api_format: responses}
+
+  - {match: ["*-tts*"], kind: speech, tools: false, reasoning: false, max_output: null, media: []}
+  - match: ["xai.grok-tts*"]
+    family: Grok speech
+    example: xai.grok-tts
+    kind: speech
+    voices: {
+      alloy: sal, ash: rex, ballad: leo, cedar: rex, coral: ara, echo: rex, fable: sal, marin: ara, nova: eve,
+      onyx: leo, sage: ara, shimmer: eve, verse: sal,
+    }
 
 # Served when nothing is configured and no upstream can be listed. This is not an allow-list.
 built_in:
@@ -173,3 +186,4 @@ built_in:
   - cohere.command-a-vision
   - cohere.embed-v4.0
   - cohere.rerank-v4.0-fast
+  - xai.grok-tts

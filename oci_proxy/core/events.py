@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, assert_never
 
+from oci_proxy.core.hosted import HostedCall
+
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 TextKind = Literal["text", "reasoning", "refusal"]
 
@@ -75,13 +77,14 @@ class Logprobs:
 
 @dataclass(slots=True)
 class Citation:
-    """A web source for a span of the answer's text."""
+    """A source for a span of the answer's text: a web page, or a file in a vector store."""
 
     url: str
     title: str
     start: int
     end: int
     choice: int = 0
+    file_id: str = ""  # A file has no `url`, and its name is the title.
 
 
 @dataclass(slots=True)
@@ -122,7 +125,7 @@ class Usage:
         )
 
 
-ChoiceEvent = Text | Reasoning | Refusal | CallStart | CallArguments | Logprobs | Citation | Finish
+ChoiceEvent = Text | Reasoning | Refusal | CallStart | CallArguments | HostedCall | Logprobs | Citation | Finish
 Event = ChoiceEvent | Usage
 
 
@@ -130,10 +133,11 @@ Event = ChoiceEvent | Usage
 class Block:
     """A run of one kind of output. For a call, the text is its arguments."""
 
-    kind: TextKind | Literal["call"]
+    kind: TextKind | Literal["call", "hosted"]
     pieces: list[str] = field(default_factory=list)
     id: str = ""
     name: str = ""
+    hosted: HostedCall | None = None
 
     @property
     def text(self) -> str:
@@ -186,6 +190,8 @@ class Answer:
                 choice.blocks.append(choice.calls[-1])
             elif isinstance(event, CallArguments):
                 choice.calls[event.index].pieces.append(event.text)
+            elif isinstance(event, HostedCall):
+                choice.blocks.append(Block("hosted", hosted=event))
             elif isinstance(event, Logprobs):
                 choice.logprobs += event.tokens
             elif isinstance(event, Citation):

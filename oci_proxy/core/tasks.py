@@ -30,6 +30,16 @@ class RerankRequest:
 
 
 @dataclass(slots=True)
+class SpeechRequest:
+    """A request to read a text aloud."""
+
+    text: str
+    voice: str
+    encoding: str
+    language: str
+
+
+@dataclass(slots=True)
 class GuardrailRequest:
     """Content for OCI's guardrails to judge as a whole, and the checks to run on it."""
 

@@ -10,7 +10,7 @@ from oci_proxy.emulator.models import NEVER_ON_DEMAND, Model, model_ocid, ocid
 from oci_proxy.emulator.playback import Reply
 
 COLLECTIONS = ("models", "endpoints", "importedModels")
-CAPABILITIES = {"chat": "CHAT", "embed": "TEXT_EMBEDDINGS", "rerank": "TEXT_RERANK"}
+CAPABILITIES = {"chat": "CHAT", "embed": "TEXT_EMBEDDINGS", "rerank": "TEXT_RERANK", "speech": "TEXT_TO_AUDIO"}
 IMPORTED_CAPABILITIES = {"chat": "TEXT_TO_TEXT", "embed": "EMBEDDING", "rerank": "RERANK"}
 CREATED = "2025-01-01T00:00:00.000Z"
 FILTERS = ("id", "vendor", "displayName", "lifecycleState")

@@ -56,6 +56,16 @@ class Switches:
     calls_need_tool_support: bool = _strict("A model without tools refuses calls in the history too.")
     gemini_call_order: bool = _strict("Gemini takes a call only directly after a user message or a result.")
     strict_media_types: bool = _strict("Every vendor but Meta refuses rare media types, such as TIFF or Word.")
+    responses_denied: bool = _switch("The Responses endpoint answers 404, as it does when the policy leaves it out.")
+    multi_agent_on_plain_route: bool = _switch("Multi-agent Grok answers only on /v1/responses.")
+    strict_search_options: bool = _strict("A web search refuses a context size, a location and external_web_access.")
+    search_without_sources: bool = _switch("A search lists no sources, so only citations name its pages.")
+    x_search_as_custom_call: bool = _switch("A search of X is reported as a call to a custom tool.")
+    grok_output_omits_reasoning: bool = _switch("On the Responses endpoint, Grok's output_tokens omit its reasoning.")
+    quoted_stream_error: bool = _switch("A Responses stream ends with an error in single quotes, which is not JSON.")
+    mcp_server_down: bool = _switch("Every MCP server fails, with a 424.")
+    speech_refuses_speed: bool = _strict("Speech refuses a speed.")
+    wav_without_lengths: bool = _switch("A WAV file's length fields hold 0xFFFFFFFF.")
 
     @classmethod
     def strict(cls) -> Self:
@@ -70,7 +80,7 @@ class Model:
     name: str
     vendor: str = "meta"
     """Picks the stream shapes and the wording of errors."""
-    kind: Literal["chat", "embed", "rerank"] = "chat"
+    kind: Literal["chat", "embed", "rerank", "speech"] = "chat"
     formats: tuple[str, ...] = ("GENERIC",)
     version: str = "1.0.0"
     context: int = 128_000
@@ -155,6 +165,7 @@ def default_models(region: str) -> dict[str, Model]:
         replace(embed3, name="cohere.embed-multilingual-v3.0"),
         replace(embed3, name="cohere.embed-english-light-v3.0", dimensions=(384,)),
         rerank,
+        Model("xai.grok-tts", "xai", "speech", ()),
         replace(rerank, name="cohere.rerank-v3.5", version="3.5", retired=NEVER_ON_DEMAND),
         replace(llama, name="meta.llama-3.1-405b-instruct", retired="2025-01-01T00:00:00.000Z"),
         replace(command, name="cohere.command-r-08-2024", formats=("COHERE",), retired="2025-01-01T00:00:00.000Z"),

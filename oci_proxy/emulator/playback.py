@@ -44,7 +44,7 @@ class Script:
     times: int | None = 1
     """How many calls it answers; None for ever."""
     path: str | None = None
-    """How the path of those calls ends. Default: any action."""
+    """How the path of those calls ends. Default: any call to a model."""
 
     def __post_init__(self) -> None:
         if self.end not in ("close", "hang", "reset"):
@@ -55,7 +55,9 @@ class Script:
             raise ValueError("status must be from 200 to 599")
 
     def matches(self, path: str) -> bool:
-        return "/actions/" in path if self.path is None else path.endswith(self.path)
+        if self.path is None:
+            return "/actions/" in path or path.endswith(("/responses", "/audio/speech"))
+        return path.endswith(self.path)
 
     def own_reply(self) -> "Reply | None":
         if self.chunks is not None:

@@ -17,8 +17,9 @@ from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from oci_proxy.emulator import actions, control, shapes
+from oci_proxy.emulator import actions, compatible, control, shapes
 from oci_proxy.emulator.answers import compose
+from oci_proxy.emulator.compatible import endpoint
 from oci_proxy.emulator.errors import ApiError, Json, malformed, not_authenticated, not_authorized
 from oci_proxy.emulator.failures import Failure, refuse_as
 from oci_proxy.emulator.identity import Identity, make_tls, verify_signature
@@ -58,6 +59,7 @@ class Emulator(EmulatorState):
         """Text answers are filled up to this length."""
         self.compartment_id = "ocid1.compartment.oc1..emulator"
         self.models = default_models(region)
+        self.project = compatible.Project(region)
         self.switches = Switches()
         self.slow_listing_delay: float = 60
         self.page_size = 25
@@ -173,6 +175,8 @@ class Emulator(EmulatorState):
                 if listing:
                     place = (self.region, self.compartment_id)
                     reply = control.listing(request, route, self.models, *place, self.page_size)
+                elif request.path.startswith(compatible.BASES):
+                    reply = self._answer_compatible(request, body, bearer)
                 else:
                     reply = self._act(route.removeprefix("actions/"), body, bearer, request_id)
         except ApiError as error:
@@ -196,6 +200,8 @@ class Emulator(EmulatorState):
         return scheme == "Bearer"
 
     def _parse(self, request: web.Request, route: str, raw: bytes) -> Json:
+        if request.path.startswith(compatible.BASES):
+            return endpoint.parse(request, raw)
         action = route.removeprefix("actions/")
         if action in ("generateText", "summarizeText"):
             raise ApiError("The requested API is not available", 404)
@@ -233,6 +239,12 @@ class Emulator(EmulatorState):
         if model.deprecated:
             reply.headers["model-deprecation-info"] = f"{model.name} is deprecated since {model.deprecated[:10]}"
         return reply
+
+    def _answer_compatible(self, request: web.Request, body: Json, bearer: bool) -> Reply:
+        model = find_model(self.models, body["servingMode"], self.region, self.switches)
+        pace = (self.first_token_delay, self.token_interval, self.answer_tokens)
+        service = endpoint.Endpoint(self.project, self.switches, *pace, self._count)
+        return service.answer(request, body, model, bearer=bearer)
 
     def _chat(self, request: Json, model: Model, bearer: bool) -> Reply:
         switches = self.switches

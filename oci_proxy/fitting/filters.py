@@ -17,6 +17,7 @@ from oci_proxy.core.events import (
     Text,
     Usage,
 )
+from oci_proxy.core.hosted import HostedCall
 
 Filter = Callable[[list[Event]], list[Event]]
 
@@ -57,7 +58,7 @@ class StopSequences:
                 if text := self._cut(event):
                     passed.append(Text(text, event.choice))
             else:
-                if isinstance(event, Finish | CallStart) and (held := self._held.pop(event.choice, "")):
+                if isinstance(event, Finish | CallStart | HostedCall) and (held := self._held.pop(event.choice, "")):
                     passed.append(Text(held, event.choice))
                 if isinstance(event, CallStart):
                     self._calls[event.choice] += 1
@@ -104,7 +105,7 @@ class ToolCallTags:
                         passed += self._call(held, event.choice) or [Text(held, event.choice)]
                     if event.reason == "stop" and self._calls[event.choice]:
                         event.reason = "tool_calls"
-                case Reasoning() | Refusal() | Logprobs() | Citation() | Usage():
+                case Reasoning() | Refusal() | HostedCall() | Logprobs() | Citation() | Usage():
                     pass
                 case _:
                     assert_never(event)

@@ -10,6 +10,7 @@ from oci_proxy.core.conversation import Conversation, Tool, ToolCall, ToolChoice
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.events import Event
 from oci_proxy.fitting.filters import AnswerCall, Filter, StopSequences, ToolCallTags, restore_tool_names
+from oci_proxy.fitting.hosted import CitedSources, fit_hosted
 from oci_proxy.fitting.openings import opening_filters
 from oci_proxy.fitting.output_limit import without_output
 from oci_proxy.fitting.tools import MAX_TOOLS, SchemaCache, fit_schemas, within_tool_limit
@@ -67,6 +68,8 @@ def fit(
     chat_format = format_for(conversation, profile)
     if answer_tool:
         adjusted["response_format"] = "emulated"
+    if conversation.hosted:
+        conversation = fit_hosted(conversation, profile, adjusted)
     wanted = model.default_options | conversation.options
     fitted = replace(
         conversation,
@@ -96,6 +99,8 @@ def fit(
         filters.append(AnswerCall(answer_tool))
     if wanted.get("max_tokens") == 0:
         filters.append(without_output)
+    if fitted.hosted and any(tool.needs_sources for tool in fitted.hosted):
+        filters.append(CitedSources())
     return FittedRequest(chat_format, fitted, adjusted, filters, stops)
 
 

@@ -2,6 +2,8 @@
 
 from types import MappingProxyType
 
-from oci_proxy.formats import cohere, cohere_v2, generic
+from oci_proxy.formats import cohere, cohere_v2, generic, responses
 
-CHAT_FORMATS = MappingProxyType({"generic": generic.FORMAT, "cohere": cohere.FORMAT, "cohere_v2": cohere_v2.FORMAT})
+CHAT_FORMATS = MappingProxyType(
+    {"generic": generic.FORMAT, "cohere": cohere.FORMAT, "cohere_v2": cohere_v2.FORMAT, "responses": responses.FORMAT}
+)

@@ -18,10 +18,11 @@ from oci_proxy.gateway.hedging import Race, Races
 from oci_proxy.gateway.record import Attempt, RequestRecord
 from oci_proxy.gateway.residency import residency_of
 from oci_proxy.gateway.snapshot import ConfigSnapshot
+from oci_proxy.upstream.compatible import compatible_call
 from oci_proxy.upstream.failover import Failover, Target
 from oci_proxy.upstream.latency import Outcome
 from oci_proxy.upstream.replies import read_whole, require_success
-from oci_proxy.upstream.transport import Call, Reply
+from oci_proxy.upstream.transport import NATIVE_API, Call, Reply
 
 T = TypeVar("T")
 
@@ -152,14 +153,19 @@ class Dispatcher:
         patience = self._config.pool.latency.patience(health, target.model.name, self.record.streamed)
         return min(patience, delay or patience)
 
-    async def post(self, target: Target[ServedModel], attempt: Attempt, path: str, body: Json) -> Reply:
+    async def post(
+        self, target: Target[ServedModel], attempt: Attempt, path: str, body: Json, *, base_path: str = NATIVE_API
+    ) -> Reply:
         """Send an action, and return its reply if that is a 200."""
         upstream = target.member.upstream
         await upstream.sign_in()
-        payload = orjson.dumps({"compartmentId": upstream.compartment_id, **body})
+        if base_path == NATIVE_API:
+            call = Call("POST", path, orjson.dumps({"compartmentId": upstream.compartment_id, **body}))
+        else:
+            call = compatible_call(upstream, base_path, path, body)
         if self.record.sent is not None:
-            self.record.sent.append(payload)
-        reply = await upstream.send(Call("POST", path, payload))
+            self.record.sent.append(call.body or b"")
+        reply = await upstream.send(call)
         attempt.oci_request_id = reply.headers.get("opc-request-id")
         if notice := reply.headers.get("model-deprecation-info") or reply.headers.get("model-retirement-info"):
             self._config.note_deprecation(target.model.name, notice)

@@ -12,8 +12,8 @@ from oci_proxy.settings.base import Section, SettingError
 from oci_proxy.settings.files import parse_document, scalar, typed
 from oci_proxy.settings.values import parse_number
 
-Kind = Literal["chat", "embedding", "rerank"]
-ApiFormat = Literal["generic", "cohere", "cohere_v2"]
+Kind = Literal["chat", "embedding", "rerank", "speech"]
+ApiFormat = Literal["generic", "cohere", "cohere_v2", "responses"]
 WHOLE_PARAMETERS = ("max_tokens", "max_completion_tokens", "top_k", "seed", "dimensions")
 DECIMAL_PARAMETERS = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 _SPLIT_FIELDS = {"name", "split", "enabled", "description", "aliases", "fallbacks", "deprecated_at", "retires_at"}
@@ -104,6 +104,8 @@ class Profile(Section):
     """How many times a recursive definition is inlined before it is cut off."""
     tool_call_tags: bool = False
     """Turn `<tool_call>` text into real calls."""
+    voices: dict[str, str] = {}
+    """For a speech model, its own voice for each of OpenAI's. Default: any name is passed on."""
     dimensions: list[int] | None = None
     """The vector widths that an embedding model offers. Default: any is passed on."""
 

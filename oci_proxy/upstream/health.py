@@ -10,6 +10,7 @@ import structlog
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import UpstreamError
 from oci_proxy.settings.sections import Retries
+from oci_proxy.upstream.compatible import RESPONSES_UNAVAILABLE
 from oci_proxy.upstream.problems import ADVICE, Problem, problem_of
 
 log = structlog.get_logger()
@@ -93,6 +94,8 @@ class UpstreamHealth:
 
     def blame(self, model: str, error: UpstreamError, *, is_last: bool, is_lagging: bool = False) -> None:
         """Count a failure that the request did not cause. The last upstream of a model is never ejected."""
+        if error.code == RESPONSES_UNAVAILABLE:
+            return
         if not (problem := problem_of(error)):
             return
         if model not in self._models and len(self._models) >= MAX_MODELS:

@@ -32,7 +32,7 @@ async def require_success(reply: Reply) -> Reply:
     raise read_error(reply.status, bytes(data[:ERROR_BODY_BYTES]), reply.headers, time.time())
 
 
-async def read_whole(reply: Reply, decode: Callable[[Json], T], limit: int) -> T:
+async def read_bytes(reply: Reply, limit: int) -> bytearray:
     data = bytearray()
     try:
         while chunk := await reply.read():
@@ -41,6 +41,11 @@ async def read_whole(reply: Reply, decode: Callable[[Json], T], limit: int) -> T
                 raise reply_too_large(limit)
     finally:
         reply.close()
+    return data
+
+
+async def read_whole(reply: Reply, decode: Callable[[Json], T], limit: int) -> T:
+    data = await read_bytes(reply, limit)
     try:
         document = jsonio.loads(data)
         raise_if_error(document)

@@ -88,7 +88,7 @@ async def test_codex_tools_are_skipped_wrapped_and_restored(proxy, oci):
         {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": "OK"} for call in (patch, stock)
     ]
     assert text_of(await create(proxy, **request, input=[*history, patch, stock, *results])).endswith("OK; OK")
-    calls = oci.requests[-1].json["chatRequest"]["messages"][1]["toolCalls"]
+    calls = oci.requests[-1].json["chatRequest"]["messages"][2]["toolCalls"]  # The first says what it lacks.
     assert [call["name"] for call in calls] == ["apply_patch", "shop__stock"]
     assert json.loads(calls[0]["arguments"]) == {"input": patch["input"]}
 

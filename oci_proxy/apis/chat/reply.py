@@ -24,6 +24,7 @@ from oci_proxy.core.events import (
     TokenScore,
     Usage,
 )
+from oci_proxy.core.hosted import HostedCall
 from oci_proxy.core.sse import ClientEvent
 
 _TEXT_CHOICE = b'{"index":%d,"delta":{"content":%%b},"logprobs":null,"finish_reason":null}]}'
@@ -81,6 +82,8 @@ class ChatWriter(ChunkStream):
                 if self._alternatives is None:
                     return []
                 return self._chunk(event.choice, {}, logprobs=_logprobs(event.tokens, self._alternatives))
+            case HostedCall():
+                return []  # Chat shows a search only through its citations.
             case Citation():
                 return self._chunk(event.choice, {"annotations": [_annotation(event)]})
             case Finish():

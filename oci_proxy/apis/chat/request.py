@@ -15,6 +15,7 @@ from oci_proxy.apis.fields import (
     strings,
     unsupported,
 )
+from oci_proxy.apis.hosted import chat_search
 from oci_proxy.apis.openai import (
     check_tools,
     read_arguments,
@@ -72,6 +73,7 @@ def decode(body: Json) -> Generation:
         read_output_format(optional(body, "response_format", dict), "response_format"),
         options,
         read_extension(body),
+        hosted=chat_search(options),
     )
     return Generation(model, [conversation], bool(optional(body, "stream", bool)))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from oci_proxy.apis.fields import filled, invalid, join, mapped, objects, optional, required, unsupported
+from oci_proxy.apis.messages.hosted import replayed
 from oci_proxy.apis.messages.signature import reasoning_in
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json, Media, MediaKind, Part, Role, Thought, ToolCall, Turn
@@ -40,7 +41,7 @@ def read_turns(messages: list[Any], adjusted: dict[str, str]) -> list[Turn]:
                 if thought := optional(block, "thinking", str, path) or reasoning_in(block.get("signature")):
                     parts.append(Thought(thought))
             elif kind in _SERVER_RECORDS or kind.endswith("_tool_result"):
-                adjusted[f"messages.{kind}"] = "skipped"
+                parts += replayed(kind, block, adjusted)
             elif kind not in _TOOL_CHANGES:
                 parts += _read_block(block, path)
         turns += results  # Results must follow their calls directly, so the rest of the message comes after.

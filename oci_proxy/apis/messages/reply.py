@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from oci_proxy.apis.blocks import BlockStream
-from oci_proxy.apis.messages import signature
+from oci_proxy.apis.messages import hosted, signature
 from oci_proxy.apis.messages.errors import error_body
 from oci_proxy.apis.messages.request import thinking_display
 from oci_proxy.core import estimate, jsonio, sse
@@ -30,7 +30,7 @@ class MessagesWriter(BlockStream):
     def __init__(self, body: Json, request_id: str, conversations: Sequence[Conversation] = ()) -> None:
         super().__init__()
         self._head = {"id": f"msg_{request_id}", "type": "message", "role": "assistant", "model": body["model"]}
-        self._conversations = conversations
+        self._unique, self._conversations = request_id, conversations
         display = thinking_display(body)
         # A client that did not ask for thinking reads its answer from the first block.
         self._hidden = "reasoning" if display == "off" else None
@@ -40,7 +40,12 @@ class MessagesWriter(BlockStream):
 
     def whole(self, answer: Answer) -> Json:
         self.answer = answer
-        content = [self._whole_block(block) for block in self.choice.blocks if block.kind != self._hidden]
+        content: list[Json] = []
+        for block in self.choice.blocks:
+            if block.hosted:
+                content += hosted.content_blocks(block.hosted, f"{self._unique}_{len(content)}")
+            elif block.kind != self._hidden:
+                content.append(self._whole_block(block))
         if self.choice.citations and (texts := [block for block in content if block["type"] == "text"]):
             texts[-1]["citations"] = self._new_citations()
         return self._head | {"content": content, **self._ending(), "usage": _usage(answer.usage)}
@@ -52,7 +57,7 @@ class MessagesWriter(BlockStream):
         return [_event("message_start", message=self._head | unknown)]
 
     def open_block(self, block: Block) -> list[ClientEvent]:
-        if block.kind == self._hidden:
+        if block.kind == self._hidden or block.hosted:
             return []
         return [_event("content_block_start", index=self._index, content_block=_content(block, ""))]
 
@@ -64,6 +69,11 @@ class MessagesWriter(BlockStream):
     def close_block(self, block: Block) -> list[ClientEvent]:
         if block.kind == self._hidden:
             return []
+        if block.hosted:
+            blocks = hosted.content_blocks(block.hosted, f"{self._unique}_{self._index}")
+            events = [event for at, one in enumerate(blocks, self._index) for event in hosted.block_events(one, at)]
+            self._index += len(blocks)
+            return [sse.event(event, event["type"]) for event in events]
         deltas: list[Json] = []
         if block.kind == "reasoning":
             deltas = [{"type": "signature_delta", "signature": self._whole_block(block)["signature"]}]
@@ -128,6 +138,8 @@ def _content(block: Block, text: str) -> Json:
             if arguments is None:  # `input` must be an object. The tool's own validation will tell the model.
                 arguments = {"invalid_json": text}
             return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments}
+        case "hosted":
+            raise AssertionError("a server tool has blocks of its own")
         case _:
             assert_never(block.kind)
 
@@ -140,4 +152,5 @@ def _usage(usage: Usage | None) -> Json:
         "cache_read_input_tokens": cached,
         "cache_creation_input_tokens": 0,
         "output_tokens": usage.output,
+        **hosted.tool_usage(usage),
     }

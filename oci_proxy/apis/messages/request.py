@@ -6,6 +6,7 @@ from oci_proxy.apis.base import Generation
 from oci_proxy.apis.fields import filled, invalid, objects, one_of, optional, required, unsupported
 from oci_proxy.apis.messages.client_tools import CLIENT_TOOLS, as_function
 from oci_proxy.apis.messages.content import read_system, read_turns, tool_changes
+from oci_proxy.apis.messages.hosted import read_hosted
 from oci_proxy.apis.openai import check_tools, read_output_format, tool_choice_of
 from oci_proxy.apis.options import read_effort, read_extension, read_options, read_stops
 from oci_proxy.core.conversation import Conversation, Json, Tool, ToolChoice
@@ -26,7 +27,7 @@ def decode(body: Json) -> Generation:
             details={"error_code": "thread_unsupported_request"},
         )
     if body.get("container"):
-        raise unsupported("container", "OCI's chat models run no code")
+        raise unsupported("container", "each request that runs code gets a new container")
     model = filled(body, "model", str)
     adjusted = {name: "dropped" for name in _DROPPED if body.get(name)}
     if body.get("mcp_servers"):
@@ -35,6 +36,7 @@ def decode(body: Json) -> Generation:
     output = read_output_format(optional(config, "format", dict, "output_config"), "output_config.format")
     output = output or read_output_format(optional(body, "output_format", dict), "output_format")
     tools = _read_tools(body, adjusted)
+    hosted, body = read_hosted(body, adjusted, has_functions=bool(tools))
     turns = read_system(body) + read_turns(body["messages"], adjusted)
     if not turns:
         raise invalid("messages", "must hold some content")
@@ -46,6 +48,7 @@ def decode(body: Json) -> Generation:
         _read_options(body, config),
         read_extension(body),
         needs_matched_stop=True,
+        hosted=hosted,
     )
     return Generation(model, [conversation], bool(optional(body, "stream", bool)), adjusted)
 

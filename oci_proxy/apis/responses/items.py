@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from oci_proxy.apis.fields import filled, invalid, mapped, objects, optional, required, unsupported
 from oci_proxy.apis.openai import read_arguments, read_audio, read_file
+from oci_proxy.apis.responses import hosted
 from oci_proxy.apis.responses.checkpoint import UNREADABLE, Checkpoint
 from oci_proxy.apis.responses.client_tools import call_arguments, result_text
 from oci_proxy.apis.responses.tools import Toolbox, custom_arguments
@@ -13,7 +14,7 @@ TOOL_LISTS = ("additional_tools", "tool_search_output")
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 # These items record the work of another provider's hosted tools. They can be skipped, because the message that follows
 # them holds what they found.
-_HOSTED_RECORDS = ("web_search_call", "file_search_call", "tool_search_call", "mcp_list_tools")
+_HOSTED_RECORDS = ("tool_search_call",)
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 # These shape the request, and are no part of what the model reads.
 _DIRECTIVES = ("additional_tools", "configuration_update", "compaction_trigger")
@@ -48,7 +49,12 @@ def read_turns(items: Iterable[tuple[Json, str]], toolbox: Toolbox, adjusted: di
     turns: list[Turn] = []
     for item, at in items:
         kind = optional(item, "type", str, at) or "message"
-        if kind in _NOT_TURNS and not _is_clients_search(kind, item):
+        if kind in hosted.RECORDS:
+            if text := hosted.replayed(kind, item, adjusted):
+                if not turns or turns[-1].role != "assistant":
+                    turns.append(Turn("assistant", []))
+                turns[-1].parts.append(text)
+        elif kind in _NOT_TURNS and not _is_clients_search(kind, item):
             if kind in _HOSTED_RECORDS:
                 adjusted[f"input.{kind}"] = "skipped"
             elif kind in _COMPACTIONS:

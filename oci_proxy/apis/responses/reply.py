@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import assert_never
 
 from oci_proxy.apis.blocks import BlockStream
-from oci_proxy.apis.openai import citation_body, error_body, logprob_body
+from oci_proxy.apis.openai import error_body, logprob_body
+from oci_proxy.apis.responses import hosted
 from oci_proxy.apis.responses.client_tools import call_fields
 from oci_proxy.apis.responses.request import ResponsesRequest
 from oci_proxy.apis.responses.tools import custom_input
@@ -107,7 +108,10 @@ class ResponsesWriter(BlockStream):
     def close_block(self, block: Block) -> list[ClientEvent]:
         kind, item = self._kind(block), self._closed_item(self.position)
         if kind not in _TEXT_EVENTS:
-            return [self._event("response.output_item.done", output_index=self.position, item=item)]
+            steps = hosted.progress(block.hosted) if block.hosted else []
+            at = {"item_id": item["id"], "output_index": self.position}
+            written = [self._event(f"response.{name}", **at, **fields) for name, fields in steps]
+            return [*written, self._event("response.output_item.done", output_index=self.position, item=item)]
         events, field = _TEXT_EVENTS[kind]
         place = self._place(kind)
         part = item[_PARTS[kind][1]][0] if kind in _PARTS else item
@@ -159,6 +163,9 @@ class ResponsesWriter(BlockStream):
 
     def _item(self, index: int, status: str, text: str) -> Json:
         block = self.choice.blocks[index]
+        if block.kind == "hosted":
+            assert block.hosted
+            return hosted.output_item(block.hosted, f"{self._unique}_{index}", is_done=status != "in_progress")
         item: Json = {"id": self._id(self._kind(block), index), "status": status}
         match block.kind:
             case "reasoning":
@@ -194,10 +201,11 @@ class ResponsesWriter(BlockStream):
 
     def _text_part(self, block: Block, text: str, status: str) -> Json:
         part: Json = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+        if self.choice.citations and status != "in_progress":
+            part["annotations"] = hosted.annotations(self.choice, block)
         self._first_text = self._first_text or block
-        # OCI does not say which block citations and log probabilities belong to, so the first text block gets them.
+        # OCI does not say which block log probabilities belong to, so the first text block gets them.
         if block is self._first_text and status != "in_progress":
-            part["annotations"] = [{"type": "url_citation", **citation_body(cited)} for cited in self.choice.citations]
             alternatives = self.request.echo["top_logprobs"]
             part["logprobs"] = [logprob_body(score, alternatives) for score in self.choice.logprobs]
         return part

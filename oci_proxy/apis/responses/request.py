@@ -8,6 +8,7 @@ from oci_proxy.apis.base import Generation
 from oci_proxy.apis.fields import filled, integer, invalid, objects, one_of, optional, strings, unsupported
 from oci_proxy.apis.openai import read_output_format
 from oci_proxy.apis.options import read_effort, read_extension, read_options
+from oci_proxy.apis.responses.hosted import read_hosted
 from oci_proxy.apis.responses.items import TOOL_LISTS, input_items, read_turns, reference_of
 from oci_proxy.apis.responses.tools import Toolbox
 from oci_proxy.core.conversation import Conversation, Json, OutputFormat, Turn
@@ -75,6 +76,7 @@ def decode(
             raise invalid(at, "is a compaction_trigger, which must be the last item")
         elif kind == "configuration_update":
             options |= _read_update(item, at)
+    hosted, body = read_hosted(body, items, adjusted, has_functions=not toolbox.is_empty)
     tools, choice = toolbox.offer(body)
     turns = read_turns(items, toolbox, adjusted)
     if instructions := optional(body, "instructions", str):
@@ -84,7 +86,7 @@ def decode(
         raise invalid("input", "is required, and must hold a message")
 
     output = read_output_format(optional(text, "format", dict, "text"), "text.format")
-    conversation = Conversation(turns, tools, choice, output, options, read_extension(body))
+    conversation = Conversation(turns, tools, choice, output, options, read_extension(body), hosted=hosted)
     generation = Generation(model, [conversation], bool(optional(body, "stream", bool)), adjusted)
     store = optional(body, "store", bool) is not False and can_store
     echo = _echo(body, conversation) | {"store": store}

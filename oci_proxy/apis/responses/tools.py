@@ -31,6 +31,10 @@ class Toolbox:
         self._origins: dict[str, ClientTool] = {}
         self._flat_names: dict[tuple[str | None, str], str] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._tools
+
     def add(self, tools: list[Any] | None, path: str, *, is_loaded: bool = False) -> None:
         """Add a list of tools. It may redefine a tool of an earlier list, but may not hold one name twice."""
         seen: set[str] = set()
@@ -85,7 +89,7 @@ class Toolbox:
         elif required(wanted, "type", str, at) in ("function", "custom", *ARGUMENT_FIELDS):
             choice = ToolChoice("required", self.flat_name(wanted, at))
         else:
-            raise unsupported(f"{at}.type", "OCI has no hosted tools, so only a function or custom tool can be forced")
+            raise unsupported(f"{at}.type", "it names no tool that the request offers and OCI can run")
         check_tools(tools, choice)
         return tools, choice
 

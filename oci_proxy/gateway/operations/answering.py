@@ -11,23 +11,26 @@ from functools import partial
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core import estimate
 from oci_proxy.core.billing import Charge
-from oci_proxy.core.conversation import Conversation
+from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.core.errors import ProxyError, UpstreamError, reply_too_large
 from oci_proxy.core.events import Event, Finish, Usage
 from oci_proxy.fitting.fit import FittedRequest, choices_per_call, fit
 from oci_proxy.fitting.learning import Lessons
 from oci_proxy.fitting.prompt_format import apply_prompt_format
+from oci_proxy.formats import responses
 from oci_proxy.formats.characters import prompt_characters
 from oci_proxy.formats.decoder import ReplyDecoder
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
 from oci_proxy.gateway.offload import offload
+from oci_proxy.gateway.operations import responses_endpoint
 from oci_proxy.gateway.record import Attempt
 from oci_proxy.upstream.failover import Target
 from oci_proxy.upstream.transport import Reply
 
 Emit = Callable[[list[Event]], Awaitable[None]]
+Decoder = ReplyDecoder | responses.ResponsesDecoder
 MAX_ADJUSTMENTS = 4
 
 
@@ -92,8 +95,9 @@ class _Job:
         try:
             if any(self._choices > choices_per_call(self._conversation, model.profile) for model in self._models):
                 raise _TooManyChoices
+            may_hedge = not self._conversation.hosted  # A second call would run each hosted tool again.
             return await self._dispatcher.fail_over(
-                self._models, self._try_target, lambda: self._delivered, may_hedge=True
+                self._models, self._try_target, lambda: self._delivered, may_hedge=may_hedge
             )
         except _TooManyChoices:
             self._record.adjusted["n"] = "emulated"
@@ -153,23 +157,33 @@ class _Job:
     async def _attempt(self, target: Target[ServedModel], attempt: Attempt, fitted: FittedRequest) -> list[Event]:
         settings = self._settings
         piece_size = settings.stream_chunk_size if self._emit else None
-        decoder = ReplyDecoder(fitted.format, self._choices, settings.limits.reply_bytes, _new_call_id, piece_size)
+        max_bytes, is_native = settings.limits.reply_bytes, fitted.format is not responses.FORMAT
+        if is_native:
+            decoder: Decoder = ReplyDecoder(fitted.format, self._choices, max_bytes, _new_call_id, piece_size)
+            encode: Callable[..., Json] = fitted.format.encode
+        else:
+            decoder = responses.ResponsesDecoder(max_bytes, _new_call_id, piece_size)
+            encode = partial(responses_endpoint.encode, target.model, fitted.adjusted)
         # Where only the proxy knows the stop sequences, a stream lets it hang up instead of paying for the rest.
         stream = bool(self._emit or (fitted.stops and "stop" not in fitted.conversation.options))
         stream = stream and settings.enable_streaming
-        request = await offload(self._record, fitted.format.encode, fitted.conversation, stream=stream)
+        request = await offload(self._record, encode, fitted.conversation, stream=stream)
         characters = await offload(self._record, prompt_characters, request) if self._record.counts_characters else 0
         billed = True  # also if the client leaves, since OCI has begun the work
         try:
-            body = {"servingMode": target.model.serving_mode, "chatRequest": request}
-            reply = await self._dispatcher.post(target, attempt, "/actions/chat", body)
-            del body, request  # a stream can last minutes
+            if is_native:
+                request = {"servingMode": target.model.serving_mode, "chatRequest": request}
+                reply = await self._dispatcher.post(target, attempt, "/actions/chat", request)
+            else:
+                reply = await responses_endpoint.post(self._dispatcher, target, attempt, request)
+            del request  # a stream can last minutes
             try:
                 events = await self._read(reply, decoder, attempt, fitted)
                 reply.release()
             finally:
                 reply.close()
-        except UpstreamError:
+        except UpstreamError as error:
+            self._delivered |= responses_endpoint.may_have_acted(fitted.conversation, error)
             billed = self._delivered
             raise
         finally:
@@ -178,11 +192,13 @@ class _Job:
                 charge = Charge(collector.usage or _estimated(fitted.conversation, collector.characters))
                 charge.characters = characters and characters + collector.characters
                 charge.priority = fitted.conversation.options.get("service_tier") == "priority"
+                if isinstance(decoder, responses.ResponsesDecoder):
+                    charge.usage.hosted_calls = decoder.hosted_calls
                 self._record.add_charge(charge, attempt)
         self._note_delivery(attempt, fitted)
         return events
 
-    async def _read(self, reply: Reply, decoder: ReplyDecoder, attempt: Attempt, fitted: FittedRequest) -> list[Event]:
+    async def _read(self, reply: Reply, decoder: Decoder, attempt: Attempt, fitted: FittedRequest) -> list[Event]:
         limits = self._settings.limits
         kept: list[Event] = []
         kept_bytes = 0

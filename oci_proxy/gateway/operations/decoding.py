@@ -13,6 +13,7 @@ from oci_proxy.gateway.operations.attachments import Attachments
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.embedding import Embed
 from oci_proxy.gateway.operations.generation import Generate
+from oci_proxy.gateway.operations.hosting import Hosting
 from oci_proxy.gateway.operations.moderation import Moderate
 from oci_proxy.gateway.operations.rerank import Rerank
 from oci_proxy.gateway.operations.responses import create_response
@@ -55,6 +56,8 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
             assert_never(api)
     generate.attachments = Attachments(gateway.config, caller, record, gateway.pdfs)
     conversations = generate.generation.conversations
+    if conversations[0].hosted:
+        generate.hosting = Hosting(gateway.config, caller, record, conversations[0])
     if (choices := len(conversations) * conversations[0].options.get("n", 1)) > 1:
         await reserve_calls(reservation_of(gateway, caller, record), choices)
     record.adjusted |= generate.generation.adjusted

@@ -17,6 +17,7 @@ from oci_proxy.gateway.operations.answering import Emit, answer_all
 from oci_proxy.gateway.operations.attachments import Attachments
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.guardrails import screen
+from oci_proxy.gateway.operations.hosting import Hosting
 from oci_proxy.gateway.relay import Relay
 from oci_proxy.settings import Settings
 
@@ -30,11 +31,14 @@ class Generate(Operation):
     before_end: Callable[[], Awaitable[None]] | None = None  # runs before the client can see the reply complete
     in_band: Collection[str] = ()  # error codes that a stream reports in an event, even before any content
     attachments: Attachments | None = None
+    hosting: Hosting | None = None
 
     def __post_init__(self) -> None:
         self.model = self.generation.model
 
     async def prepare(self, models: list[ServedModel], settings: Settings) -> list[ServedModel]:
+        if self.hosting:
+            models = self.hosting.route(models)
         turns = self.generation.conversations[0].turns  # only plain completions have several, and those are text
         return await self.attachments.prepare(turns, models) if self.attachments else models
 
@@ -53,11 +57,15 @@ class Generate(Operation):
             await self._stream(dispatcher, models, conversations, relay)
             return
         answer = dispatcher.record.answer = Answer()
-        answer.add(await answer_all(dispatcher, models, conversations, None))
+        answer.add(await self._answer(dispatcher, models, conversations, None))
         reply = self.writer.whole(answer)
         if self.before_end:
             await self.before_end()
         await relay.reply(reply)
+
+    @property
+    def _answer(self) -> Callable[..., Awaitable[list[Event]]]:
+        return self.hosting.unavailable if self.hosting and self.hosting.is_unavailable else answer_all
 
     async def _stream(
         self, dispatcher: Dispatcher, models: list[ServedModel], conversations: list[Conversation], relay: Relay
@@ -65,7 +73,7 @@ class Generate(Operation):
         relay.open_stream(self.writer, self.in_band)
         answer = dispatcher.record.answer = Answer() if dispatcher.keeps_content else None
         emit: Emit = partial(_keep_and_send, answer, relay) if answer else relay.send
-        last = await answer_all(dispatcher, models, conversations, emit)
+        last = await self._answer(dispatcher, models, conversations, emit)
         if answer:
             answer.add(last)
         if self.before_end:

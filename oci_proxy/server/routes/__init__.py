@@ -1,12 +1,23 @@
 """The handlers. Each module has a `ROUTES` tuple."""
 
 from oci_proxy.server import console
-from oci_proxy.server.routes import conversations, health, inference, metrics, models, responses, sockets, token_counts
+from oci_proxy.server.routes import (
+    audio,
+    conversations,
+    health,
+    inference,
+    metrics,
+    models,
+    responses,
+    sockets,
+    token_counts,
+)
 
 ROUTES = (
     *health.ROUTES,
     *models.ROUTES,
     *inference.ROUTES,
+    *audio.ROUTES,
     *token_counts.ROUTES,
     *responses.ROUTES,
     *sockets.ROUTES,

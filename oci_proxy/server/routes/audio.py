@@ -1,0 +1,57 @@
+"""Speech, transcriptions and translations."""
+
+from functools import partial
+
+from aiohttp import web
+
+from oci_proxy.apis import audio
+from oci_proxy.core.conversation import Json
+from oci_proxy.gateway.offload import offload
+from oci_proxy.gateway.operations.speech import Speak
+from oci_proxy.gateway.operations.transcription import Transcribe
+from oci_proxy.gateway.pipeline import serve
+from oci_proxy.server.body import read_json
+from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.forms import read_form
+from oci_proxy.server.replies import HttpSink
+from oci_proxy.server.route import Route
+
+
+class _FileSink(HttpSink):
+    async def reply(self, body: Json) -> None:
+        self.response = web.Response(body=body["content"], content_type=body["media_type"])
+
+
+class _TextSink(HttpSink):
+    async def reply(self, body: Json) -> None:
+        self.response = web.Response(text=f"{body['text']}\n")
+
+
+async def _speak(request: web.Request) -> web.StreamResponse:
+    body, record = await read_json(request), request[RECORD]
+    if deployment := request.match_info.get("deployment"):
+        body["model"] = deployment
+    sink = _FileSink(request)
+    await serve(request.app[GATEWAY], request[CALLER], Speak(body, record), sink, record)
+    return sink.response
+
+
+async def _transcribe(request: web.Request, *, translate: bool) -> web.StreamResponse:
+    record = request[RECORD]
+    form, file = await read_form(request, audio.MAX_AUDIO_BYTES)
+    if deployment := request.match_info.get("deployment"):
+        form["model"] = [deployment]
+    generation = await offload(record, partial(audio.decode_transcription, form, file, translate=translate))
+    del file
+    record.adjusted |= generation.adjusted
+    record.streamed = generation.stream
+    sink = _TextSink(request) if form.get("response_format", [])[-1:] == ["text"] else HttpSink(request)
+    await serve(request.app[GATEWAY], request[CALLER], Transcribe(generation, audio.TranscriptWriter()), sink, record)
+    return sink.response
+
+
+ROUTES = (
+    Route("POST", "/audio/speech", _speak, "speech", metered=True),
+    Route("POST", "/audio/transcriptions", partial(_transcribe, translate=False), "transcriptions", metered=True),
+    Route("POST", "/audio/translations", partial(_transcribe, translate=True), "translations", metered=True),
+)
