@@ -37,6 +37,19 @@ SHAPES: dict[str, Any] = {
     "item": tuple[str, str],
     "size": int,
     "clock": tuple[float, float],
+    "allowance": dict[int, int],
+    "conversation": {
+        "created_at": int,
+        "metadata": dict[str, str],
+        "until": float,
+        "size": int,
+        "added": int,
+        "items": dict[str, tuple[int, int]],
+    },
+    "conversation-item": dict,
+    "background": {"status": str, "is_streamed": bool, "until": float, "events": int, "batches": int, "size": int},
+    "background-response": dict,
+    "background-events": list[tuple[str, str]],
     "lease": {"holder": str, "until": float},
 }
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from oci_proxy.apis.responses.checkpoint import Checkpoint, turn_tokens
 from oci_proxy.apis.responses.compaction import CompactingWriter
 from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.core import estimate
+from oci_proxy.core.billing import Charge
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Answer, Event, Finish, Usage
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.generation import Generate
-from oci_proxy.gateway.operations.summarizing import Summarizer, transcript_of, window_of
+from oci_proxy.gateway.operations.summarizing import Summarizer, max_summary_tokens, transcript_of, window_of
 from oci_proxy.gateway.relay import Relay
 
 DEFAULT_THRESHOLD = 0.8  # of the window
@@ -27,6 +29,18 @@ class Respond(Generate):
     def input_tokens(self) -> int:
         return 0 if self.writer.request.is_warm_up else super().input_tokens()
 
+    def worst_case(self, models: list[ServedModel]) -> list[Charge]:
+        """A summary reads the history once more, and writes at most one summary's worth for each part."""
+        request = self.writer.request
+        if request.is_warm_up:
+            return [Charge(Usage())]
+        answer = [] if request.compaction == "now" else super().worst_case(models)
+        tokens, window = self.input_tokens(), window_of(models[0])
+        if request.compaction == "now" or (request.compaction and tokens > self._threshold(window)):
+            output = max_summary_tokens(window) * (1 + 2 * tokens // window)
+            return [*answer, Charge(Usage(tokens, output), (tokens + output) * estimate.CHARACTERS_PER_TOKEN)]
+        return answer
+
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         request, window = self.writer.request, window_of(models[0])
         if request.echo["background"]:  # Its client waits for the first event, which holds the id.
@@ -40,7 +54,7 @@ class Respond(Generate):
             return await self._end_unanswered(dispatcher, relay)
         if request.compaction is None or not self._can_shrink(window):
             return await super().perform(dispatcher, models, relay)
-        threshold = request.compact_threshold or DEFAULT_THRESHOLD * window
+        threshold = self._threshold(window)
         if request.compaction == "on_overflow" or await offload(dispatcher.record, self.input_tokens) <= threshold:
             try:
                 return await super().perform(dispatcher, models, relay)
@@ -50,6 +64,9 @@ class Respond(Generate):
                 relay.close()
         await self._compact(dispatcher, models, relay)
         return await super().perform(dispatcher, models, relay)
+
+    def _threshold(self, window: int) -> float:
+        return self.writer.request.compact_threshold or DEFAULT_THRESHOLD * window
 
     def _can_shrink(self, window: int) -> bool:
         """The question that awaits its answer is never summarized away, so there must be more than that."""

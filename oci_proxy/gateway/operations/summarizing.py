@@ -32,6 +32,10 @@ def window_of(model: ServedModel) -> int:
     return model.profile.context or ASSUMED_WINDOW
 
 
+def max_summary_tokens(window: int) -> int:
+    return min(MAX_SUMMARY_TOKENS, window // 8)
+
+
 def transcript_of(turns: list[Turn]) -> str:
     """Plain text can be cut anywhere, and every model takes it. Instructions are left out, since they are kept."""
     entries = [
@@ -63,7 +67,7 @@ class Summarizer:
         self._dispatcher = dispatcher
         self._models = models
         window = window_of(models[0])
-        self._max_output = min(MAX_SUMMARY_TOKENS, window // 8)
+        self._max_output = max_summary_tokens(window)
         self._max_input = max(window - 2 * self._max_output, MIN_PART_TOKENS)
 
     async def summarize(self, text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
+from oci_proxy.apis.agent_models import capabilities, codex_catalogue, plain_aliases
 from oci_proxy.apis.models import list_body
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Json
@@ -14,7 +15,18 @@ from oci_proxy.server.route import Route
 
 async def list_models(request: web.Request) -> web.Response:
     models = request.app[GATEWAY].config.models(request[CALLER])
-    return json_response(list_body([_describe(request, model) for model in models]))
+    listed = [_describe(request, model) for model in models]
+    if "anthropic-version" in request.headers:  # Claude Code offers only the names that hold one of these words.
+        listed += [
+            _describe(request, model) | {"id": alias}
+            for model in models
+            for alias in plain_aliases(model.definition)
+            if "claude" in alias or "anthropic" in alias
+        ]
+    body = list_body(listed)
+    if "client_version" in request.query:  # Only Codex sends this.
+        body["models"] = codex_catalogue([(model.definition, model.profile) for model in models])
+    return json_response(body)
 
 
 async def retrieve_model(request: web.Request) -> web.Response:
@@ -47,7 +59,10 @@ def _named(request: web.Request) -> ServedModel:
 
 
 def _describe(request: web.Request, model: ServedModel) -> Json:
-    return model.describe(int(request.app[GATEWAY].started), request[RECORD].created)
+    described = model.describe(int(request.app[GATEWAY].started), request[RECORD].created)
+    if model.profile.kind == "chat" and "anthropic-version" in request.headers:
+        described["capabilities"] = capabilities(model.profile)
+    return described
 
 
 ROUTES = (
