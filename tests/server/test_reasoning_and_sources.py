@@ -69,6 +69,11 @@ async def test_chat_has_reasoning_under_both_names_and_takes_it_back_once(proxy,
     assert sent(oci)["messages"][1]["reasoningContent"] == THOUGHT
 
 
+async def test_a_client_that_reports_both_names_is_streamed_one(proxy):
+    reply = await proxy.chat(model=GPT_OSS, stream=True, headers={"User-Agent": "Agents/Python 0.28.0"})
+    assert first(reply)["message"]["reasoning_content"] == THOUGHT and b'"reasoning":' not in reply.body
+
+
 async def test_a_reasoning_item_has_both_forms_but_is_streamed_and_taken_back_once(proxy, oci):
     asked = {"model": GPT_OSS, "input": "Tide?"}
     events = response_events((await proxy.post("/v1/responses", asked | {"stream": True})).body)

@@ -33,6 +33,8 @@ _TEXT_CHOICE = b'{"index":%d,"delta":{"content":%%b},"logprobs":null,"finish_rea
 class ChatWriter(ChunkStream):
     """Writes one reply of the Chat Completions API."""
 
+    user_agent = ""
+
     def __init__(self, body: Json, request_id: str, created: int) -> None:
         super().__init__(body, f"chatcmpl-{request_id}", "chat.completion.chunk", created)
         self._alternatives = wanted_logprobs(body)
@@ -71,7 +73,9 @@ class ChatWriter(ChunkStream):
             case Text():
                 return self._chunk(event.choice, {"content": event.text})
             case Reasoning():
-                return self._chunk(event.choice, {"reasoning_content": event.text, "reasoning": event.text})
+                # Clients read one name or the other, but OpenAI's Agents SDK reports a piece for each that it finds.
+                other_name = {} if self.user_agent.startswith("Agents/") else {"reasoning": event.text}
+                return self._chunk(event.choice, {"reasoning_content": event.text, **other_name})
             case Refusal():
                 return self._chunk(event.choice, {"refusal": event.text})
             case CallStart():

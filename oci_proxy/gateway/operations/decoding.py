@@ -33,7 +33,9 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
     match api:
         case "chat":
             generation = await offload(record, chat.decode, body)
-            generate = Generate(generation, chat.ChatWriter(body, record.id, int(record.created)))
+            chat_writer = chat.ChatWriter(body, record.id, int(record.created))
+            chat_writer.user_agent = caller.headers.get("user-agent", "")
+            generate = Generate(generation, chat_writer)
         case "completions":
             generation = await offload(record, completions.decode, body)
             generate = Generate(generation, completions.CompletionWriter(body, record.id, int(record.created)))
