@@ -52,8 +52,8 @@ def _agent_turn() -> bytes:
     return request(messages=messages)
 
 
-def _image() -> bytes:
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgoA" + "A" * 50_000_000}}
+def _image(size: int = 50_000_000) -> bytes:
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgoA" + "A" * size}}
     return request(messages=[user([image])])
 
 
@@ -90,12 +90,12 @@ def _tools() -> bytes:
 def _rerank() -> bytes:
     fields = [f"f{number}" for number in range(100)]
     return request(
-        "cohere.rerank-v4.0-fast", query="a", documents=[dict.fromkeys(fields, CODE * 7)] * 1000, rank_fields=fields
+        "cohere.rerank-v4.0-fast", query="a", documents=[dict.fromkeys(fields, CODE * 2)] * 1000, rank_fields=fields
     )
 
 
 def _fields() -> bytes:
-    return request(messages=[user("Hi")], unknown={f"f{number}": number for number in range(499_000)})
+    return request(messages=[user("Hi")], unknown={f"f{number}": number for number in range(349_000)})
 
 
 CASES = (
@@ -108,15 +108,17 @@ CASES = (
     Case("H", "600,000 tiny messages", CHAT, lambda: _tiny_messages(600_000), 1, False),
     Case("H", "40,000 reasoning items", "responses", lambda: _reasoning(40_000), 1, False),
     # The rest are as large as the default limits allow.
-    Case("H", "166,000 tiny messages", CHAT, lambda: _tiny_messages(166_000)),
-    Case("H", "The same, to Messages", "messages", lambda: _tiny_messages(166_000)),
-    Case("H", "The same, to count tokens", "messages/count_tokens", lambda: _tiny_messages(166_000)),
+    Case("H", "116,000 tiny messages", CHAT, lambda: _tiny_messages(116_000)),
+    Case("H", "The same, to Messages", "messages", lambda: _tiny_messages(116_000)),
+    Case("H", "The same, to count tokens", "messages/count_tokens", lambda: _tiny_messages(116_000)),
     Case("H", "20,000 reasoning items, stored", "responses", lambda: _reasoning(20_000)),
     Case("H", "100,000 tools", "responses", _tools, 1, False),
     Case("H", "16 schemas whose references multiply", CHAT, _references, 1, False),
-    Case("H", "An object of 499,000 fields", CHAT, _fields),
+    Case("H", "An object of 349,000 fields", CHAT, _fields),
     Case("H", "1,000 documents of 100 ranked fields", "rerank", _rerank),
     Case("H", "A million lone surrogates", CHAT, lambda: _text(rb"\ud800" * 1_000_000)),
-    Case("H", "64 MB of text", CHAT, lambda: _text(b"a line\\n" * 8_000_000)),
-    Case("H", "64 MB of text with one emoji", CHAT, lambda: _text(b"a line\\n" * 8_000_000 + "🙂".encode()), 1, False),
+    Case("H", "20 MB of text with one emoji", CHAT, lambda: _text(b"a line\\n" * 2_600_000 + "🙂".encode())),
+    Case("H", "64 MB of text", CHAT, lambda: _text(b"a line\\n" * 8_000_000), 1, False),
+    Case("H", "An image of 64 MB", CHAT, lambda: _image(64_000_000)),
+    Case("H", "2,048 embedding inputs of 9 KB", "embeddings", lambda: request(EMBED, input=[CODE * 120] * 2048)),
 )

@@ -55,6 +55,11 @@ def dumps(value: Any) -> str:
     return orjson.dumps(value).decode()
 
 
+def compact(value: Any) -> bytes:
+    """JSON to keep. What orjson returns holds on to its whole buffer, which is 4 KB at the least."""
+    return bytes(memoryview(orjson.dumps(value)))
+
+
 def parse_request(body: bytes | bytearray, max_depth: int) -> tuple[Json, int]:
     """The request, and the number of values in it."""
     too_deep = f"The request body is nested more than {max_depth} levels deep (limits.json_depth)."
@@ -91,24 +96,6 @@ def _count_to_depth(document: Any, limit: int) -> int | None:
         if not level:
             return values
     return None
-
-
-def count_values(data: bytes | bytearray, limit: int) -> int:
-    """At least the number of values in JSON text, without parsing it. Past `limit`, marks in strings do not count."""
-    starts = range(0, len(data), SLICE_BYTES)
-    values = sum(data.count(mark, start, start + SLICE_BYTES) for start in starts for mark in b",[{")
-    if values <= limit:
-        return values
-    values, in_string, open_escape = 0, 0, b""
-    for start in starts:
-        piece = (open_escape + data[start : start + SLICE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
-        open_escape = b"\\" if piece.endswith(b"\\") else b""
-        runs = piece.split(b'"')
-        values += sum(map(b"".join(runs[in_string::2]).count, b",[{"))
-        in_string = (in_string + len(runs) - 1) % 2
-        if values > limit:
-            break
-    return values
 
 
 def measure(document: Any) -> tuple[int, int]:

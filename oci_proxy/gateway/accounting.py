@@ -6,6 +6,7 @@ from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.events import Usage
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.record import CLIENT_LEFT, RequestRecord
 from oci_proxy.settings.money import EndUsers
@@ -23,7 +24,7 @@ async def admit(
     demand = None
     # Only a limit on tokens or money makes it worth counting the prompt.
     if (key and (key.tokens_per_minute or key.budget)) or (team and (team.tokens_per_minute or team.budget)):
-        demand = _demand(operation.worst_case(models), models, state.prices)
+        demand = _demand(await offload(record, operation.worst_case, models), models, state.prices)
     ticket = await state.admit(key, demand or 0, team)
     if ticket:
         record.headers.update(ticket.headers)

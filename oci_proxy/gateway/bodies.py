@@ -1,8 +1,10 @@
 """Parses a request's body within the limits, and keeps its reservation in step with the memory that it takes."""
 
-from oci_proxy.core import jsonio
-from oci_proxy.core.conversation import Json
-from oci_proxy.core.errors import BadRequest
+import orjson
+
+from oci_proxy.core import json_size, jsonio
+from oci_proxy.core.conversation import Conversation, Json
+from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.fanout import CALLS_AT_ONCE
 from oci_proxy.gateway.memory import Reservation
@@ -12,8 +14,9 @@ from oci_proxy.settings import Limits
 
 LARGE_BYTES = 1024 * 1024
 LARGE_VALUES = 20_000
+LARGE_REFERENCES = 4  # Each reference in a schema can double what is inlined.
 COPIES = 3  # of each byte, until the body is measured: as it arrived, parsed, and as it is sent on
-WIDE_COPIES = 6  # One character outside ASCII can make every other in its string take four bytes.
+WIDE_COPIES = 3  # more, since one character outside ASCII can make every other in its string take four bytes
 BYTES_PER_VALUE = 300  # parsed, and again in the neutral request and in OCI's format
 
 
@@ -26,7 +29,7 @@ def reservation_of(gateway: Gateway, caller: Caller, record: RequestRecord) -> R
 async def parse_body(gateway: Gateway, caller: Caller, record: RequestRecord, data: bytes | bytearray) -> Json:
     """The body as a JSON object. It may wait for memory. A large bytearray is emptied, to free it at once."""
     limits, memory = gateway.settings.limits, reservation_of(gateway, caller, record)
-    if len(data) <= LARGE_BYTES:
+    if len(data) <= LARGE_BYTES and len(data) <= limits.text_bytes:
         body, values = jsonio.parse_request(data, limits.json_depth)
         if values > limits.json_values:
             raise _too_many_values(limits)
@@ -44,9 +47,15 @@ async def parse_body(gateway: Gateway, caller: Caller, record: RequestRecord, da
     return body
 
 
-async def reserve_calls(memory: Reservation, calls: int) -> None:
-    """Half of what a request holds is its call to OCI, and a fan-out has several at once."""
-    await memory.add((min(calls, CALLS_AT_ONCE) - 1) * memory.size // 2)
+async def reserve_work(memory: Reservation, conversations: list[Conversation]) -> None:
+    """Allows for what makes a request more work than its body shows: references in schemas, and a fan-out."""
+    first = conversations[0]
+    if (first.tools or first.output) and not memory.is_large:
+        schemas = [first.output and first.output.schema, *[tool.parameters for tool in first.tools]]
+        memory.is_large = orjson.dumps(schemas).count(b'"$ref"') > LARGE_REFERENCES
+    if (calls := len(conversations) * first.options.get("n", 1)) > 1:
+        # Half of what a request holds is its call to OCI.
+        await memory.add((min(calls, CALLS_AT_ONCE) - 1) * memory.size // 2)
 
 
 def bytes_held(values: int, text_bytes: int) -> int:
@@ -56,11 +65,14 @@ def bytes_held(values: int, text_bytes: int) -> int:
 
 def _bytes_to_parse(data: bytes | bytearray, limits: Limits) -> int:
     """A parsed value takes many times the bytes that it does in the body, so they are counted first."""
-    values = jsonio.count_values(data, limits.json_values)
+    values = json_size.count_values(data, limits.json_values)
     if values > limits.json_values:
         raise _too_many_values(limits)
-    copies = COPIES if data.isascii() and b"\\u" not in data else WIDE_COPIES
-    return copies * len(data) + BYTES_PER_VALUE * values
+    if len(data) > limits.text_bytes and json_size.text_bytes(data) > limits.text_bytes:
+        problem = f"The request body holds more than {limits.text_bytes} bytes of text (limits.text_bytes)."
+        raise ProxyError(413, problem, code="request_too_large")
+    wide_bytes = min(len(data), limits.text_bytes) if json_size.may_be_wide(data) else 0
+    return COPIES * len(data) + WIDE_COPIES * wide_bytes + BYTES_PER_VALUE * values
 
 
 def _parse_large(data: bytes | bytearray, limits: Limits) -> tuple[Json, int]:

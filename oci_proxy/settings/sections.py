@@ -243,8 +243,10 @@ class Limits(Section):
     """A request body, after decompression."""
     json_depth: int = Field(128, ge=8, le=200)
     """Levels of nesting in a request."""
-    json_values: PositiveInt = 500_000
+    json_values: PositiveInt = 350_000
     """Values in a request, at every depth, which bound the time that parsing it takes."""
+    text_bytes: PositiveInt = 20 * MIB
+    """A request's strings that have many escapes or any character outside ASCII. Base64 files are not among them."""
     input_items: PositiveInt = 20_000
     """Items in the `input` of one Responses request."""
     memory_bytes: PositiveInt = 384 * MIB

@@ -16,6 +16,7 @@ from typing import Any
 
 import orjson
 
+from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.state.row_shapes import Listing
 from oci_proxy.state.store import Transaction
@@ -100,11 +101,11 @@ class Contents:
     def _take_apart(self, block: str) -> Listing:
         if block not in self._listings:  # A transaction may run twice.
             listing = [(_given_id(item), self._keep(_without_id(item))) for item in self._blocks[block][1]]
-            self._listings[block], self._bodies[block] = listing, orjson.dumps(listing)
+            self._listings[block], self._bodies[block] = listing, jsonio.compact(listing)
         return self._listings[block]
 
     def _keep(self, value: Any) -> str:
-        body = orjson.dumps(value)
+        body = jsonio.compact(value)
         name = digest(self._owner, body)
         self._bodies[name] = body
         return name

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import orjson
 
+from oci_proxy.core import jsonio
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.state.row_shapes import is_sound
 
@@ -89,7 +90,7 @@ class Transaction:
 
     def put(self, name: str, value: Any, expires: float | None = None) -> None:
         """Bytes are taken as JSON. To make an expiring row permanent, have its name among the guards."""
-        row = value if isinstance(value, bytes) else orjson.dumps(value)
+        row = value if isinstance(value, bytes) else jsonio.compact(value)
         if expires is not None:
             second = math.ceil(min(max(expires, 0), MAX_TIME))
             row = b"%b%012d%b" % (EXPIRING, second, row)

@@ -16,6 +16,7 @@ from oci_proxy.upstream.transport import Reply
 T = TypeVar("T")
 ERROR_BODY_BYTES = 64 * 1024
 ERROR_BODY_WAIT = 2
+LARGE_REPLY_BYTES = 512 * 1024  # A larger one is decoded in a thread, since a fan-out's replies arrive together.
 
 
 async def require_success(reply: Reply) -> Reply:
@@ -46,6 +47,10 @@ async def read_bytes(reply: Reply, limit: int) -> bytearray:
 
 async def read_whole(reply: Reply, decode: Callable[[Json], T], limit: int) -> T:
     data = await read_bytes(reply, limit)
+    return await asyncio.to_thread(_decode, data, decode) if len(data) > LARGE_REPLY_BYTES else _decode(data, decode)
+
+
+def _decode(data: bytearray, decode: Callable[[Json], T]) -> T:
     try:
         document = jsonio.loads(data)
         raise_if_error(document)

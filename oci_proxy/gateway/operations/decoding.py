@@ -5,7 +5,7 @@ from typing import Literal, assert_never
 from oci_proxy.apis import chat, completions, messages
 from oci_proxy.apis.end_user import end_user
 from oci_proxy.core.conversation import Json
-from oci_proxy.gateway.bodies import reservation_of, reserve_calls
+from oci_proxy.gateway.bodies import reservation_of, reserve_work
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.conversations import identify, opening_tag
 from oci_proxy.gateway.offload import offload
@@ -60,8 +60,7 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
     conversations = generate.generation.conversations
     if conversations[0].hosted:
         generate.hosting = Hosting(gateway.config, caller, record, conversations[0])
-    if (choices := len(conversations) * conversations[0].options.get("n", 1)) > 1:
-        await reserve_calls(reservation_of(gateway, caller, record), choices)
+    await reserve_work(reservation_of(gateway, caller, record), conversations)
     record.adjusted |= generate.generation.adjusted
     if gateway.config.has_splits and not record.conversation:
         record.opening = opening_tag(generate.generation.conversations[0])

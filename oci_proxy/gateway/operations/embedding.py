@@ -3,12 +3,10 @@
 import asyncio
 from functools import partial
 
-import orjson
-
 from oci_proxy.apis import embeddings
 from oci_proxy.apis.fields import filled, invalid
 from oci_proxy.catalog.catalog import ServedModel
-from oci_proxy.core import estimate
+from oci_proxy.core import estimate, jsonio
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json, Media
 from oci_proxy.core.events import Usage
@@ -16,6 +14,7 @@ from oci_proxy.core.tasks import EmbeddingRequest
 from oci_proxy.formats import embed
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import CALLS_AT_ONCE, run_all
+from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.embedding_reply import EmbeddingReply
 from oci_proxy.gateway.operations.token_ids import decode_tokens
@@ -59,7 +58,7 @@ class Embed(Operation):
         return [_estimated(batch, models[0]) for batch in embed.batches(self._embedding, models[0].profile.context)]
 
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
-        batches = embed.batches(self._embedding, models[0].profile.context)
+        batches = await offload(dispatcher.record, embed.batches, self._embedding, models[0].profile.context)
         reply = EmbeddingReply(relay, self._body["model"], len(batches))
 
         async def embed_and_write(number: int) -> None:
@@ -79,7 +78,7 @@ class Embed(Operation):
             charge.usage = Usage(tokens)
             # Each batch is encoded as it arrives, since 2,048 vectors take 100 MB as floats and would stall the loop.
             vectors = map(embeddings.as_base64, floats) if self._as_base64 else floats
-            return list(map(orjson.dumps, vectors))
+            return list(map(jsonio.compact, vectors))
 
         return await dispatcher.call(
             models,
