@@ -135,7 +135,7 @@ class LatencyTracker:
         for other in self._models[call.model].values():
             if other is not own and other.sibling_prompt_start < call.started:
                 other.sibling_prompt_start = call.started
-        if own.run and answered >= own.run_started:
+        if answered >= own.run_started:
             own.run = own.detours = 0
             if own.health.is_lagging(call.model):
                 own.health.restore(call.model)

@@ -50,7 +50,7 @@ def start_pinned(start_proxy, oci, abroad):
     """`us` comes first and `eu` is the standby, so any request that can leave will."""
 
     def start(key=None, team=None, **settings):
-        project = {"project_id": "ocid1.generativeaiproject.oc1..emulator"}
+        project = {"project_id": oci.project.id}
         return start_proxy(
             upstreams=[abroad.upstream(name="us", **project), oci.upstream(name="eu", priority=1, **project)],
             teams=[{"name": "team", **(team or {})}],
@@ -79,10 +79,10 @@ async def test_a_pinned_key_reaches_no_other_upstream_by_any_route(start_pinned,
         oci.script(replace(FAULTS[fault], times=None, path=""))
     if fault == "outage":
         await oci.stop()
-    walked = {(route.method, route.resource.canonical) for route in proxy.app.router.routes()}
+    walked = [(route.method, route.resource.canonical) for route in proxy.app.router.routes()]
+    if fault != "none":  # The same handlers answer under each prefix, and for HEAD.
+        walked = list({name_of(*route): route for route in walked if route[0] != "HEAD"}.values())
     for method, path in sorted(walked, key=lambda route: route[0] == "DELETE"):
-        if path.startswith("/api/v1") and fault != "none":
-            continue  # The same handlers answer under /v1.
         before = len(oci.requests)
         statuses = await send(proxy, method, path, KEY)
         await until(lambda: not proxy.gateway.open_requests)

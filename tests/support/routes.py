@@ -1,8 +1,11 @@
 """A good request for each route that calls OCI, for tests that walk the app's own table of routes."""
 
+import io
 import re
 
-from tests.support.proxy import LLAMA
+import aiohttp
+
+from tests.support.proxy import GEMINI, GROK, LLAMA
 
 MESSAGES = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 20}
 INPUT = {"model": "chat", "input": "Hello"}
@@ -11,7 +14,14 @@ REQUESTS = {
     "POST /chat/completions": [MESSAGES | {"stream": True, "prompt_cache_key": "a"}, MESSAGES | {"model": LLAMA}],
     "POST /completions": [{"model": "chat", "prompt": ["One", "Two"]}],
     "POST /messages": [MESSAGES],
-    "POST /responses": [INPUT, INPUT | {"background": True, "stream": True}],
+    "POST /responses": [
+        INPUT,
+        INPUT | {"background": True, "stream": True},
+        INPUT | {"model": GROK, "tools": [{"type": "web_search"}]},
+    ],
+    "POST /audio/speech": [{"model": "xai.grok-tts", "input": "Hello", "voice": "alloy"}],
+    "POST /audio/transcriptions": [{"model": GEMINI, "file": b"sound"}],
+    "POST /audio/translations": [{"model": GEMINI, "file": b"sound"}],
     "GET /responses": [INPUT | {"type": "response.create"}],
     "POST /responses/compact": [INPUT],
     "POST /embeddings": [{"model": "cohere.embed-v4.0", "input": "Hello", "dimensions": 256}],
@@ -21,10 +31,11 @@ REQUESTS = {
 }
 # The other routes that a key which is not an admin's can POST to.
 CALLS_NO_MODEL = r"POST /(messages/count_tokens|responses/input_tokens|responses/\{id\}/cancel|conversations.*)"
+PREFIXES = r"^(/api|/openai|/v1|/v2|/deployments/\{.*?\})+(?=/)"
 
 
 def name_of(method, path):
-    return f"{method} {re.sub(r'^(/api|/v1|/v2)+(?=/)', '', path)}"
+    return f"{method} {re.sub(PREFIXES, '', path)}"
 
 
 async def send(proxy, method, path, key):
@@ -35,7 +46,15 @@ async def send(proxy, method, path, key):
         return []
     if method == "GET":
         return [await _over_socket(proxy, path, body, key) for body in bodies]
-    return [(await proxy.post(path, body, key=key)).status for body in bodies]
+    return [await _post(proxy, re.sub(r"\{.*?\}", body.get("model", "x"), path), body, key) for body in bodies]
+
+
+async def _post(proxy, path, body, key):
+    if "file" not in body:
+        return (await proxy.post(path, body, key=key)).status
+    form = aiohttp.FormData({"model": body["model"]})
+    form.add_field("file", io.BytesIO(body["file"]), filename="sound.mp3")
+    return (await proxy.request("POST", path, data=form, key=key)).status
 
 
 async def _over_socket(proxy, path, body, key):
