@@ -72,3 +72,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use its state store."
           description: Until it can, limits hold for each worker alone, or with `state_required` requests are refused.
+
+      - alert: OciProxyBudgetNearlySpent
+        expr: max by (job, holder, name, unit) (oci_proxy_budget_spent / oci_proxy_budget_limit) > 0.9
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.holder }} {{ $labels.name }} has spent {{ $value | humanizePercentage }} of its budget."
+          description: Raise its budget before its requests are refused. `oci-proxy usage` shows where it went.

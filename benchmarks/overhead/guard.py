@@ -17,7 +17,7 @@ from benchmarks.overhead.process import Process
 from benchmarks.overhead.results import Results
 from benchmarks.overhead.rig import Rig
 from benchmarks.overhead.schedule import attempt, start
-from benchmarks.overhead.subjects import RELEASED, Subject
+from benchmarks.overhead.subjects import KEY, MEMBER_KEY, RELEASED, Subject
 from benchmarks.overhead.workloads import CLIENTS, SETTLE_SECONDS, open_streams
 
 SLICES = 16
@@ -31,9 +31,9 @@ Check = Callable[[], Awaitable[None]]
 
 
 async def _requests(
-    process: Process, make: Callable[[str], payloads.Payload], count: int, each: int
+    process: Process, make: Callable[[str], payloads.Payload], count: int, each: int, key: str = KEY
 ) -> tuple[Slice, Check]:
-    target = process.target()
+    target = process.target(key=key)
     clients = Clients(process.rig.load, target)
     await clients.open(count)
     return partial(clients.send, make(target.model), each), clients.finish
@@ -46,6 +46,7 @@ async def _events(process: Process) -> tuple[Slice, Check]:
 
 GUARD_WORKLOADS: dict[str, Callable[[Process], Awaitable[tuple[Slice, Check]]]] = {
     "guard-small": partial(_requests, make=payloads.small, count=CLIENTS, each=4),
+    "guard-team": partial(_requests, make=payloads.small, count=CLIENTS, each=4, key=MEMBER_KEY),
     "guard-agent": partial(_requests, make=payloads.agent, count=CLIENTS // 2, each=2),
     "guard-events": _events,
 }

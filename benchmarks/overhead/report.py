@@ -57,6 +57,7 @@ ROWS = [
     Row("CPU for ten times the events", "events-x10", "growth", "x", False),
     Row("Memory gained per event", "length", "memory_per_event", "B", False),
     Row("Guard: CPU per small request", "guard-small", "cpu", "ms", False),
+    Row("Guard: CPU per small request, with limits", "guard-team", "cpu", "ms", False),
     Row("Guard: CPU per 400 KB request", "guard-agent", "cpu", "ms", False),
     Row("Guard: CPU per event", "guard-events", "cpu", "µs", False),
 ]

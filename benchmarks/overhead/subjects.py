@@ -23,6 +23,8 @@ LITELLM_VERSION = "1.108.22"
 LITELLM_HOME = ROOT / ".venv-litellm"
 LITELLM_LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 KEY, LIMITED_KEY = "sk-benchmark-throwaway", "sk-benchmark-throwaway-limited"
+MEMBER_KEY = "sk-benchmark-throwaway-member"
+"""Its team has limits. The release has no teams, so there the key has the same limits itself."""
 SERVE = ("-m", "oci_proxy", "serve", "--config", "config.yaml")
 MODEL_ID = "meta.llama-4-maverick-17b-128e-instruct-fp8"
 IDENTITY = {
@@ -58,16 +60,20 @@ class Subject:
     """Whether it is the working tree's code."""
 
 
-def _write_config(transport: str, rig: Rig, folder: Path, port: int, overrides: Sequence[Override] = ()) -> None:
+def _write_config(
+    transport: str, rig: Rig, folder: Path, port: int, overrides: Sequence[Override] = (), has_teams: bool = True
+) -> None:
     def hashed(name: str, key: str) -> dict[str, str]:
         return {"name": name, "key_hash": f"sha256:{hashlib.sha256(key.encode()).hexdigest()}"}
 
     limits = {"requests_per_minute": 10**7, "tokens_per_minute": 10**11, "budget": {"tokens": 10**12, "cost": 10**9}}
+    member = hashed("member", MEMBER_KEY) | ({"team": "limited"} if has_teams else limits)
     sign_in = IDENTITY | {"key_file": str(rig.key_file), "ca_file": str(rig.certificate)}
     config = {
         "port": port,
         "transport": transport,
-        "api_keys": [hashed("team", KEY), hashed("limited", LIMITED_KEY) | limits],
+        "api_keys": [hashed("team", KEY), hashed("limited", LIMITED_KEY) | limits, member],
+        **({"teams": [{"name": "limited"} | limits]} if has_teams else {}),
         "log_format": "json",
         "state": str(folder / "state.db"),
         "metrics_port": 0,
@@ -87,7 +93,7 @@ def _oci_proxy(transport: str, overrides: Sequence[Override], rig: Rig, folder: 
 
 
 def _released(transport: str, rig: Rig, folder: Path, port: int) -> Launch:
-    _write_config(transport, rig, folder, port)
+    _write_config(transport, rig, folder, port, has_teams=False)
     return [str(released.PYTHON), *SERVE], {}
 
 

@@ -11,6 +11,7 @@ TRANSPORTS = ("thread", "asyncio")
 GUARD_LIMITS = {"thread": 1.1, "asyncio": 1.0}
 GUARD_TARGETS = {
     "guard-small": "CPU per small request, over the release's",
+    "guard-team": "CPU per small request under a team's limits, over the release's under a key's",
     "guard-agent": "CPU per 400 KB request, over the release's",
     "guard-events": "CPU per event, over the release's",
 }

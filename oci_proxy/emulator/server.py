@@ -17,7 +17,7 @@ from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from oci_proxy.emulator import actions, compatible, control, shapes
+from oci_proxy.emulator import actions, billing, compatible, control, shapes
 from oci_proxy.emulator.answers import compose
 from oci_proxy.emulator.compatible import endpoint
 from oci_proxy.emulator.errors import ApiError, Json, malformed, not_authenticated, not_authorized
@@ -234,7 +234,7 @@ class Emulator(EmulatorState):
             reply = self._chat(body["chatRequest"], model, bearer)
         else:
             result = actions.embed(body, model, self.switches) if model.kind == "embed" else actions.rerank(body, model)
-            self._count(model, result.get("usage", {}).get("promptTokens", 0), 0)
+            self._count(model, result.get("usage", {}).get("promptTokens", 0), 0, billing.input_characters(body))
             reply = Reply.of({"id": request_id, **result}, self.first_token_delay)
         if model.deprecated:
             reply.headers["model-deprecation-info"] = f"{model.name} is deprecated since {model.deprecated[:10]}"
@@ -255,7 +255,10 @@ class Emulator(EmulatorState):
         encoder = ReplyEncoder(
             prompt, model, compose(prompt, model, switches, self.answer_tokens), switches, self.clock()
         )
-        self._count(model, encoder.answer.prompt_tokens, encoder.output_tokens)
+        said = encoder.choices * billing.answer_characters(encoder.answer, encoder.shown_reasoning)
+        self._count(
+            model, encoder.answer.prompt_tokens, encoder.output_tokens, billing.prompt_characters(request) + said
+        )
 
         def due(tokens: int) -> float:
             return self.first_token_delay + max(tokens - 1, 0) * self.token_interval

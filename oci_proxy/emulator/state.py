@@ -49,6 +49,8 @@ class Total:
     input_tokens: int = 0
     output_tokens: int = 0
     """Reasoning included."""
+    characters: int = 0
+    """Of prompts and replies."""
 
 
 class EmulatorState:
@@ -98,7 +100,7 @@ class EmulatorState:
                 return script
         return Script()
 
-    def _count(self, model: Model, input_tokens: int, output_tokens: int) -> None:
+    def _count(self, model: Model, input_tokens: int, output_tokens: int, characters: int = 0) -> None:
         """Count a call that is about to be answered, or raise a 429 if a quota has no room for it."""
         now = asyncio.get_running_loop().time()
         if not self._meters.admit(self.quotas, model.name, input_tokens + output_tokens, now):
@@ -108,3 +110,4 @@ class EmulatorState:
         total.requests += 1
         total.input_tokens += input_tokens
         total.output_tokens += output_tokens
+        total.characters += characters

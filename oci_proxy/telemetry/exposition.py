@@ -27,6 +27,7 @@ class _Scrape:
     def collect(self) -> Iterator[Metric]:
         yield from _counts(self.series)
         yield from _gauges(self.status)
+        yield from _budgets(self.status.get("budgets", []))
 
 
 def _counts(series: Series) -> Iterator[Metric]:
@@ -44,6 +45,18 @@ def _counts(series: Series) -> Iterator[Metric]:
             for key in keys:
                 counter.add_metric(list(map(str, key[1:])), series[key])
             yield counter
+
+
+def _budgets(budgets: list[Json]) -> Iterator[Metric]:
+    labels = ["holder", "name", "unit"]
+    for figure, text in (
+        ("limit", "A key's or team's budget, in tokens or in cost."),
+        ("spent", "What all replicas have spent of that budget in its current period."),
+    ):
+        gauge = GaugeMetricFamily(f"{PREFIX}budget_{figure}", text, labels=labels)
+        for budget in budgets:
+            gauge.add_metric([budget[label] for label in labels], budget[figure])
+        yield gauge
 
 
 def _gauges(status: Json) -> Iterator[Metric]:

@@ -10,6 +10,7 @@ from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.ipc.peers import Peers
+from oci_proxy.telemetry.budgets import BudgetWatcher
 from oci_proxy.telemetry.counts import Counts
 from oci_proxy.telemetry.request_log import POLLED, log_request
 from oci_proxy.telemetry.status import report_status
@@ -24,12 +25,15 @@ async def observing(gateway: Gateway, peers: Peers) -> AsyncIterator[None]:
     settings = gateway.settings.tracing
     tracing = _start_tracing(settings.endpoint) if settings.enabled else None
     counts, traffic = Counts(peers.folder), Traffic()
+    budgets = BudgetWatcher(gateway)
+    budgets.start_if_wanted()
 
     def observe(caller: Caller, record: RequestRecord) -> None:
         log_request(caller, record, gateway.settings)
         if record.api not in POLLED:
             counts.observe(caller, record)
             traffic.observe(caller, record, gateway.settings)
+            budgets.start_if_wanted()  # A reload may have added the webhook.
             if tracing:
                 tracing.observe(caller, record, gateway.settings)
 
@@ -43,6 +47,7 @@ async def observing(gateway: Gateway, peers: Peers) -> AsyncIterator[None]:
     ticking = asyncio.create_task(counts.tick())
     yield
     ticking.cancel()
+    budgets.close()
     counts.close()
     if tracing:
         await tracing.aclose()

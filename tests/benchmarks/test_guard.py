@@ -40,12 +40,12 @@ def outcomes(results):
 )
 def test_the_verdict_and_the_exit_code(transport, ratios, outcome, monkeypatch, tmp_path):
     results = results_with(transport, ratios)
-    assert outcomes(results) == [outcome] * 3
+    assert outcomes(results) == [outcome] * 4
     monkeypatch.setattr(command, "FOLDER", tmp_path)
     monkeypatch.setattr(command, "_run", lambda *_: results)
     run = CliRunner().invoke(command.main, ["--check", "--workloads", "guard"], catch_exceptions=False)
     assert run.exit_code == (outcome == "MISSED")
-    assert run.output.count(f"| {outcome} ") == 3
+    assert run.output.count(f"| {outcome} ") == 4
 
 
 @pytest.mark.parametrize(("count", "expected"), [(1, (1, 1)), (8, (1, 8)), (9, (2, 8)), (20, (6, 15))])

@@ -28,13 +28,13 @@ def location(tmp_path, monkeypatch):
     return tmp_path / "state/state.db"
 
 
-def record(location, *requests, moment=None):
+def record(location, *requests, moment=None, **labels):
     async def run():
         settings = Settings(state=str(location), prices={"big": {"input": 2}})
         state = State(settings, lambda: moment or time.time(), PATIENT)
         await state.start()
         for key, model, tokens in requests:
-            state.settle(Entry(key, model, Usage(tokens, 5)), None)
+            state.settle(Entry(key, model, Usage(tokens, 5), **labels), None)
         await state.aclose()
 
     asyncio.run(run())
@@ -65,6 +65,30 @@ def test_json_periods_and_filters(location):
 def test_by_hour(location):
     record(location, ("ci", "big", 1), moment=datetime(2025, 3, 1, 23, 59, tzinfo=UTC).timestamp())
     assert rows("--by-hour", "--since", "2025-03-01", "--until", "2025-03-01")[0]["hour"] == "2025-03-01T23:00:00Z"
+
+
+def test_a_month_by_team_and_day(location):
+    for day, hour, team in ((1, 0, "data"), (30, 23, "data"), (30, 1, "data"), (30, 1, "=web")):
+        record(location, ("ci", "big", 1), moment=datetime(2025, 11, day, hour, tzinfo=UTC).timestamp(), team=team)
+    for outside in (datetime(2025, 10, 31, 23, 59, tzinfo=UTC), datetime(2025, 12, 1, tzinfo=UTC)):
+        record(location, ("ci", "big", 1), moment=outside.timestamp(), team="data")
+    found = rows("--period", "2025-11", "--group-by", "Team, day")
+    assert [list(row.values())[:3] for row in found] == [
+        ["=web", "2025-11-30", 1],
+        ["data", "2025-11-01", 1],
+        ["data", "2025-11-30", 2],
+    ]
+    assert rows("--period", "2025-11", "--group-by", "team", "--group-by", "day", "--team", "d*") == found[1:]
+    assert "'=web,1," in usage("--period", "2025-11-30", "--group-by", "team", "--format", "csv").stdout
+
+
+def test_unpriced_use_is_never_a_zero(location):
+    record(location, ("app", "small", 1), ("ci", "small", 1), ("ci", "big", 500_000))
+    result = usage("--group-by", "key", "--format", "csv")
+    table = [(row["cost"], row["unpriced_calls"]) for row in csv.DictReader(io.StringIO(result.stdout))]
+    assert table == [("", "1"), ("1.000000000", "1")] and "calls that had no price: 2" in result.stderr
+    lines = usage("--group-by", "key").stdout.splitlines()
+    assert [line.split()[-2:] for line in lines[-3:]] == [["1", "unpriced"], ["1", "1.000000"], ["2", "1.000000"]]
 
 
 def test_csv_keeps_formulas_as_text(location):
@@ -121,6 +145,8 @@ def test_it_reads_a_server(monkeypatch):
         (("yesterday", None, None), "2027-01-14 00:00", "2027-01-15 00:00"),
         (("month", None, None), "2027-01-01 00:00", "2027-01-15 10:30"),
         (("last-month", None, None), "2026-12-01 00:00", "2027-01-01 00:00"),
+        (("2026-12", None, None), "2026-12-01 00:00", "2027-01-01 00:00"),
+        ((" 2024-2", None, None), "2024-02-01 00:00", "2024-03-01 00:00"),
         ((None, None, None), "2026-12-16 10:30", "2027-01-15 10:30"),
         ((None, " 24H ", "2h"), "2027-01-14 10:30", "2027-01-15 08:30"),
         ((None, "2027-01-01 09:00+02:00", "2027-01-02t06:00z"), "2027-01-01 07:00", "2027-01-02 06:00"),
@@ -134,6 +160,9 @@ def test_periods(options, start, end):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
+        (["--period", "2026-13"], "is not a month"),
+        (["--period", "9999-12"], "is not a month"),
+        (["--group-by", "team,colour"], "'colour' is not one of team,"),
         (["--since", "soon"], "is not a date"),
         (["--since", "99999999999d"], "is not a date"),
         (["--since", "1d", "--until", "2d"], "not before its end"),

@@ -46,6 +46,10 @@ def cases(bad):
             "oci_proxy_in_flight_limit": "100x40",
         },
         "OciProxyLoopLag": buckets("event_loop_lag_seconds", 0.1, bad),
+        "OciProxyBudgetNearlySpent": {
+            "oci_proxy_budget_spent": "95x40" if bad else "85x40",
+            "oci_proxy_budget_limit": "100x40",
+        },
         "OciProxyStateDown": {"oci_proxy_state_up": up},
     }
 
@@ -58,7 +62,8 @@ def promtool(*arguments, given=""):
 
 
 @pytest.fixture
-async def exposed(proxy, oci, stack):
+async def exposed(start_proxy, oci, stack):
+    proxy = await start_proxy(teams=[{"name": "data", "budget": {"tokens": 100}}])
     count_with(proxy, stack, lag_interval=0.001)
     oci.script(Script(status=503, delay=0.01))
     await proxy.chat()

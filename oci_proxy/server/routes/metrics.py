@@ -10,14 +10,17 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.server.context import GATEWAY, PEERS
 from oci_proxy.server.route import Route
+from oci_proxy.telemetry.budgets import read_budgets
 from oci_proxy.telemetry.counts import Series, gather_counts
 from oci_proxy.telemetry.status import gather_status
 
 
 async def metrics(request: web.Request) -> web.Response:
     peers = request.app[PEERS]
-    series, status = await asyncio.gather(gather_counts(peers), gather_status(peers))
-    body = await asyncio.to_thread(_render, series, status)
+    series, status, budgets = await asyncio.gather(
+        gather_counts(peers), gather_status(peers), read_budgets(request.app[GATEWAY])
+    )
+    body = await asyncio.to_thread(_render, series, status | {"budgets": budgets})
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 
@@ -35,7 +38,7 @@ async def serving_metrics_port(app: web.Application) -> AsyncIterator[None]:
         yield
         return
     keyless = web.Application()
-    keyless[PEERS] = peers
+    keyless[PEERS], keyless[GATEWAY] = peers, app[GATEWAY]
     keyless.router.add_get("/metrics", metrics)
     runner = web.AppRunner(keyless, access_log=None, shutdown_timeout=1)
     await runner.setup()
