@@ -46,6 +46,11 @@ class ServedModel:
         return self.definition.model_id or self.definition.name
 
     @property
+    def quota_name(self) -> str:
+        """What OCI counts its calls under."""
+        return self.definition.endpoint_id or self.model_id
+
+    @property
     def vendor(self) -> str:
         vendor, dot, _ = family_id_of(self.definition).partition(".")
         return vendor if dot and vendor.isalpha() else "oci"

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import orjson
@@ -15,12 +16,14 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import Fault, ProxyError, UpstreamError
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.hedging import Race, Races
+from oci_proxy.gateway.in_flight import Places
 from oci_proxy.gateway.record import Attempt, RequestRecord
 from oci_proxy.gateway.residency import residency_of
 from oci_proxy.gateway.snapshot import ConfigSnapshot
 from oci_proxy.upstream.compatible import compatible_call
 from oci_proxy.upstream.failover import Failover, Target
 from oci_proxy.upstream.latency import Outcome
+from oci_proxy.upstream.pacing.pacer import Pacer, QuotaClaim
 from oci_proxy.upstream.replies import read_whole, require_success
 from oci_proxy.upstream.transport import NATIVE_API, Call, Reply
 
@@ -30,12 +33,15 @@ T = TypeVar("T")
 class Dispatcher:
     """Sends the calls of one request, and notes each in its record."""
 
-    def __init__(self, config: ConfigSnapshot, caller: Caller, record: RequestRecord) -> None:
+    def __init__(
+        self, config: ConfigSnapshot, caller: Caller, record: RequestRecord, pacer: Pacer, places: Places
+    ) -> None:
         self.settings = config.settings
         self.keeps_content = config.keeps_content
         self.schemas = config.schemas
         self.record = record
-        self._config = config
+        self._config, self._pacer, self._places = config, pacer, places
+        self._paced_tokens = 0  # those of the record's usage that the pacer has been told of
         self._residency = residency_of(caller)
         self._races: Races = {}
 
@@ -46,35 +52,68 @@ class Dispatcher:
         has_delivered: Callable[[], bool] = lambda: False,
         *,
         may_hedge: bool = False,
+        input_tokens: Callable[[], int] = lambda: 0,
     ) -> T:
         """Try each model on each of its upstreams until one answers. `try_target` is told whether it is a retry.
 
         Once the client has content, a failure is final, since nothing can be replayed. With `may_hedge`, two tries
-        can run at once, so `try_target` must call `delivering` before it passes anything on.
+        can run at once, so `try_target` must call `delivering` before it passes anything on. `input_tokens`
+        estimates the size of the call, and is asked only while a quota is short.
         """
-        failover = Failover(self._config.pool, models, self._reach, self.record.conversation)
+        claim = QuotaClaim(self._pacer, self.settings, self._places.flow, input_tokens, partial(self._has_paid, models))
+        if not self._places.try_begin_call():
+            await self._places.begin_call()
+        try:
+            failover = Failover(self._config.pool, models, self._reach, self.record.conversation, claim)
+            return await self._try_each(failover, models, try_target, has_delivered, may_hedge)
+        finally:
+            self._places.end_call()
+            if claim.waited:
+                self.record.quota_wait = max(self.record.quota_wait, claim.waited)
+
+    async def _try_each(
+        self,
+        failover: Failover[ServedModel],
+        models: Sequence[ServedModel],
+        try_target: Callable[[Target[ServedModel], bool], Awaitable[T]],
+        has_delivered: Callable[[], bool],
+        may_hedge: bool,
+    ) -> T:
         is_retry = False
         while True:
             target = await failover.next()
             try:
                 if may_hedge and (delay := self._hedge_delay(target)):
-                    target, ended = await Race(self._races, try_target).run(failover, target, delay, is_retry=is_retry)
+                    race = Race(self._races, self._places, try_target)
+                    target, ended = await race.run(failover, target, delay, is_retry=is_retry)
                     result = ended.result()
                 else:
                     result = await try_target(target, is_retry)
             except ProxyError as error:
                 if isinstance(error, UpstreamError) and error.fault is not Fault.REQUEST:
                     failover.failed(target, error)
-                elif target.model is models[0]:
-                    raise  # the request itself is at fault
                 else:
+                    failover.unused(target)
+                    if target.model is models[0]:
+                        raise  # the request itself is at fault
                     failover.skip(target.model)  # this fallback cannot take it
                 if has_delivered():
                     raise
                 is_retry = True
             else:
-                failover.succeeded(target)
+                failover.succeeded(target, self._new_tokens())
                 return result
+
+    def _has_paid(self, models: Sequence[ServedModel]) -> bool:
+        """Whether another call of this request to these models has been served, or is being served."""
+        names = {model.name for model in models}
+        return any(not attempt.error and attempt.model in names for attempt in self.record.attempts)
+
+    def _new_tokens(self) -> int:
+        """The tokens of the call that has just ended."""
+        usage, before = self.record.usage, self._paced_tokens
+        self._paced_tokens = usage.input + usage.output if usage else 0
+        return self._paced_tokens - before
 
     async def call(
         self,
@@ -108,7 +147,9 @@ class Dispatcher:
                 self.record.served_by = attempt
             return result
 
-        return await self.fail_over(models, try_target, may_hedge=True)
+        return await self.fail_over(
+            models, try_target, may_hedge=True, input_tokens=lambda: charge.usage.input if charge else 0
+        )
 
     @contextmanager
     def attempting(self, target: Target[ServedModel], *, is_retry: bool) -> Iterator[Attempt]:

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.errors import Fault, UpstreamError
+from oci_proxy.gateway.in_flight import Places
 from oci_proxy.gateway.record import Attempt
 from oci_proxy.upstream.failover import Failover, Target
 
@@ -16,8 +17,10 @@ Races = dict["asyncio.Task[Any] | None", "Race[Any]"]  # by the task of each cal
 class Race(Generic[T]):
     """One try, and perhaps its hedge. Each runs in a task, which is listed in `races` while it runs."""
 
-    def __init__(self, races: Races, try_target: Callable[[Target[ServedModel], bool], Awaitable[T]]) -> None:
-        self._races, self._try_target = races, try_target
+    def __init__(
+        self, races: Races, places: Places, try_target: Callable[[Target[ServedModel], bool], Awaitable[T]]
+    ) -> None:
+        self._races, self._places, self._try_target = races, places, try_target
         self._targets: dict[asyncio.Task[T], Target[ServedModel]] = {}
         self._attempts: dict[asyncio.Task[Any] | None, Attempt] = {}
         self._is_won = False
@@ -27,9 +30,11 @@ class Race(Generic[T]):
     ) -> tuple[Target[ServedModel], asyncio.Task[T]]:
         """The try that decides the outcome, once it has ended. A failure of the other is told to `failover`."""
         first = self._start(target, is_retry)
+        has_place = False
         try:
             await asyncio.wait([first], timeout=delay)
-            if not (first.done() or self._is_won) and (spare := failover.hedge(target)):
+            has_place = not (first.done() or self._is_won) and self._places.try_begin_call()
+            if has_place and (spare := failover.hedge(target)):
                 self._start(spare, is_retry=False)
             running = set(self._targets)
             while True:
@@ -50,6 +55,8 @@ class Race(Generic[T]):
             finally:
                 for task in self._targets:
                     del self._races[task]
+                if has_place:
+                    self._places.end_call()
 
     def entered(self, attempt: Attempt) -> None:
         """The current task is making this call."""

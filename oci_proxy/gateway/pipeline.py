@@ -4,13 +4,15 @@ import asyncio
 import time
 
 from oci_proxy.gateway.accounting import account, admit
-from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.caller import ANONYMOUS, Caller
 from oci_proxy.gateway.dispatch import Dispatcher
+from oci_proxy.gateway.in_flight import Places
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.record import CLIENT_LEFT, RequestRecord
 from oci_proxy.gateway.relay import Relay, Sink
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.state import Ticket
+from oci_proxy.upstream.pacing.turns import RANKS, Flow
 
 
 async def serve(gateway: Gateway, caller: Caller, operation: Operation, sink: Sink, record: RequestRecord) -> None:
@@ -20,15 +22,18 @@ async def serve(gateway: Gateway, caller: Caller, operation: Operation, sink: Si
     relay = Relay(sink, settings.keepalive_interval)
     ticket = None
     try:
-        async with gateway.in_flight, gateway.deadlines.within(settings.limits.request_timeout):
+        async with gateway.deadlines.within(settings.limits.request_timeout):
             # Route: find the model and its fallbacks.
             models = config.route(caller, operation.model, operation.kind, record.conversation or record.opening)
             record.model = models[0]
             models = await operation.prepare(models, settings)
             # Admit: apply the limits of the key and its team.
             ticket = await admit(gateway.state, caller, operation, models, record)
-            # Attempt and relay: call OCI until an upstream answers, and pass the answer on.
-            await operation.perform(Dispatcher(config, caller, record), models, relay)
+            record.priority = "low" if operation.is_flex else caller.priority or (caller.key or ANONYMOUS).priority
+            places = Places(gateway.in_flight, Flow(RANKS[record.priority], caller.owner))
+            async with places:
+                # Attempt and relay: call OCI, in turn, until an upstream answers, and pass the answer on.
+                await operation.perform(Dispatcher(config, caller, record, gateway.pacer, places), models, relay)
     except (asyncio.CancelledError, ConnectionError):  # only the sink raises the latter; transports have their own
         record.status = CLIENT_LEFT
         raise

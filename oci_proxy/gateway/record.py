@@ -13,6 +13,7 @@ from oci_proxy.core.errors import ProxyError, UpstreamError
 from oci_proxy.core.events import Answer, Usage
 from oci_proxy.formats.errors import scrub
 from oci_proxy.gateway.memory import Reservation
+from oci_proxy.settings.quotas import Priority
 
 CLIENT_LEFT = 499  # nginx's number; it appears in logs and metrics, and is never sent
 
@@ -55,6 +56,8 @@ class RequestRecord:
     finish_reasons: Sequence[str] = ()
     attempts: list[Attempt] = field(default_factory=list)
     served_by: Attempt | None = None
+    priority: Priority = "normal"
+    quota_wait: float = 0  # seconds; the longest that one of its calls waited
     first_token: float | None = None
     usage: Usage | None = None
     charges: list[Charge] = field(default_factory=list)  # one for each call that OCI bills

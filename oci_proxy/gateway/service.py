@@ -9,10 +9,12 @@ from oci_proxy.gateway.deadlines import Deadlines
 from oci_proxy.gateway.in_flight import InFlightLimiter
 from oci_proxy.gateway.memory import MemoryBudget
 from oci_proxy.gateway.pdfs import PdfReader
+from oci_proxy.gateway.quota_sharing import QuotaSharing
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.snapshot import ConfigSnapshot
 from oci_proxy.settings import Settings
 from oci_proxy.state import State
+from oci_proxy.upstream.pacing.pacer import Pacer
 
 Observer = Callable[[Caller, RequestRecord], None]
 
@@ -24,6 +26,8 @@ class Gateway:
         self.config = ConfigSnapshot(settings)
         self.state = State(settings)
         self.in_flight = InFlightLimiter(settings)
+        self.pacer = Pacer(settings)
+        self._quota_sharing = QuotaSharing(self.pacer, self.state)
         self.memory = MemoryBudget(settings.limits)
         self.pdfs = PdfReader()
         self.deadlines = Deadlines()
@@ -48,6 +52,7 @@ class Gateway:
         for work in self.unattended:
             work.cancel()
         await asyncio.gather(*self.unattended, return_exceptions=True)
+        await self._quota_sharing.aclose()
         closing = [task or config.aclose() for config, task in self._retiring.items()]
         await asyncio.gather(self.config.aclose(), self.state.aclose(), self.pdfs.aclose(), *closing)
         self.memory.thread.shutdown(wait=False)
@@ -62,6 +67,7 @@ class Gateway:
         await fresh.start()
         old, self.config = self.config, fresh
         self.state.reconfigure(settings)
+        self.pacer.reconfigure(settings)
         self.memory.limits = settings.limits
         self._retiring[old] = None
         self._retire_if_idle(old)

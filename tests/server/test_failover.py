@@ -45,7 +45,7 @@ async def test_round_robin(start_pair):
 
 @pytest.mark.parametrize("stream", [False, True])
 async def test_any_fault_before_content_moves_on(start_pair, oci, logs, stream):
-    proxy = await start_pair(retries={"attempts": 0, "eject_after": 99})
+    proxy = await start_pair(retries={"attempts": 0, "eject_after": 99}, limits={"quota_wait": 0})
     for number, fault in enumerate(FAULTS):
         oci.script(fault)
         reply = await proxy.chat(model=GROK if fault is DISABLED else LLAMA, stream=stream)

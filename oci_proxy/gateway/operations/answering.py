@@ -97,7 +97,11 @@ class _Job:
                 raise _TooManyChoices
             may_hedge = not self._conversation.hosted  # A second call would run each hosted tool again.
             return await self._dispatcher.fail_over(
-                self._models, self._try_target, lambda: self._delivered, may_hedge=may_hedge
+                self._models,
+                self._try_target,
+                lambda: self._delivered,
+                may_hedge=may_hedge,
+                input_tokens=partial(estimate.input_tokens, self._conversation),
             )
         except _TooManyChoices:
             self._record.adjusted["n"] = "emulated"

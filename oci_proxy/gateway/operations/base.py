@@ -16,6 +16,7 @@ class Operation(ABC):
 
     model: str | ServedModel  # a name to look up, or the stand-in for a service that has no models
     kind: Kind = "chat"
+    is_flex = False  # The client asked for `service_tier: flex`, which is low priority.
 
     async def prepare(self, models: list[ServedModel], settings: Settings) -> list[ServedModel]:
         """Finish whatever depends on the model, and return those of the models that may serve the request."""

@@ -1,0 +1,1 @@
+"""How much of a hidden quota is used, and how fairly."""
