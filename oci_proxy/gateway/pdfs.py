@@ -46,7 +46,7 @@ class PdfReader:
     async def read_all(self, urls: list[str], max_pages: int, seconds: int) -> list[PdfText]:
         """The text of each data: URI. The last ones are read first, since they matter most."""
         digests = await asyncio.to_thread(lambda: [hashlib.sha256(url.encode()).digest() for url in urls])
-        texts = []
+        texts: list[PdfText] = []
         allowance, room = MAX_NEW_PER_REQUEST, MAX_CHARACTERS
         for url, digest in zip(reversed(urls), reversed(digests), strict=True):
             key = (digest, max_pages, seconds)
