@@ -10,9 +10,11 @@ from typing import Any
 from oci_proxy.apis.fields import filled, invalid, optional, strings, unsupported
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
+from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.hosted import CHAT_SEARCH, HostedTool
 
 MAX_RECAP_LENGTH = 20_000
+MAX_TOOLS = 128
 _SHARED_THINGS = "every caller of the proxy is one principal to OCI, so ids of things that it stores are not passed on"
 _SENT: Mapping[str, tuple[str, ...]] = {
     "web_search": ("filters", "enable_image_understanding"),
@@ -27,6 +29,22 @@ _SENT: Mapping[str, tuple[str, ...]] = {
         *("allowed_tools", "require_approval"),
     ),
 }
+
+
+def skipped_tools(body: Json, adjusted: dict[str, str]) -> list[tuple[Json, str]]:
+    """The tools that were not taken as functions, each with its path. The request's `tools` have been read already."""
+    kinds = [notice.removeprefix("tools.") for notice in adjusted if notice.startswith("tools.")]
+    if len(kinds) > MAX_TOOLS:
+        raise too_many("tools")
+    listed = enumerate(body.get("tools") or () if kinds else ())
+    skipped = [(tool, f"tools[{index}]") for index, tool in listed if tool.get("type") in kinds]
+    if len(skipped) > MAX_TOOLS:
+        raise too_many("tools")
+    return skipped
+
+
+def too_many(path: str) -> BadRequest:
+    return invalid(path, f"may hold at most {MAX_TOOLS} hosted tools")
 
 
 def chat_search(options: Json) -> tuple[HostedTool, ...]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from oci_proxy.emulator import Emulator
 
 MODEL = "meta.llama-3.3-70b-instruct"
+SEARCH_MODEL = "xai.grok-4.3"
 FIRST_TOKEN_DELAY, TOKEN_INTERVAL = 0.15, 0.015
 
 
@@ -71,21 +72,29 @@ def _emulated(settings: Settings, oci: "Emulator", folder: Path) -> Settings:
     """Upstreams keep their names, since models may refer to them."""
     named = settings.upstreams if "upstreams" in settings.model_fields_set else [UpstreamSettings(name="emulator")]
     upstreams = [
-        UpstreamSettings(**oci.upstream(name=one.name, weight=one.weight, priority=one.priority)) for one in named
+        UpstreamSettings(
+            **oci.upstream(name=one.name, weight=one.weight, priority=one.priority, project_id=oci.project.id)
+        )
+        for one in named
     ]
     records = {"state": str(folder / "state.db"), "history": History()}
-    return settings.model_copy(update={"upstreams": upstreams, "discovery": True, **records})
+    tools = settings.hosted_tools.model_copy(
+        update={"search_model": settings.hosted_tools.search_model or SEARCH_MODEL}
+    )
+    return settings.model_copy(update={"upstreams": upstreams, "discovery": True, "hosted_tools": tools, **records})
 
 
 def _welcome(settings: Settings, url: str) -> None:
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     base = url + settings.prefixes[0]
     body = json.dumps({"model": MODEL, "messages": [{"role": "user", "content": "Hello"}]})
+    search = json.dumps({"model": SEARCH_MODEL, "input": "When is low tide?", "tools": [{"type": "web_search"}]})
     key = ' -H "Authorization: Bearer $KEY"' if settings.api_keys else ""
     click.echo(
         "\nThis is the demo. Answers come from a local emulator, not from OCI or a real model.\n\n"
         f"  Base URL  {base}  ({'use one of your keys' if key else 'any key works'})\n"
         f"  Console   {url}/\n\n"
         f"Try:\n  curl {base}/chat/completions{key} -H 'Content-Type: application/json' -d '{body}'\n\n"
+        f"With a web search:\n  curl {base}/responses{key} -H 'Content-Type: application/json' -d '{search}'\n\n"
         "For real OCI, run `oci-proxy serve`. Ctrl-C stops the demo, which keeps nothing.\n"
     )

@@ -131,7 +131,7 @@ def write_config(oci: Emulator, folder: Path) -> Path:
         identity = Identity.generate()
         key_file.touch(mode=0o600)
         key_file.write_text(identity.key_content)
-    upstream = oci.upstream(identity, config_file=str(oci_config))
+    upstream = oci.upstream(identity, config_file=str(oci_config), project_id=oci.project.id)
     del upstream["key_content"]
     profile = {name: upstream.pop(name) for name in ("user", "tenancy", "fingerprint", "region")}
     oci_config.touch(mode=0o600)

@@ -17,9 +17,10 @@ class HostedTool:
     path: str  # Errors name this place in the request.
     notice: str  # This is its name in x-oci-proxy-adjusted.
     fields: dict[str, Any] = field(default_factory=dict)  # They are checked only if the tool is going to run.
+    is_cleared: bool = False  # The gateway has checked it for this caller. No other tool is sent to OCI.
     forced: bool = False
     max_calls: int | None = None
-    # Each pair is a call to this MCP server that awaited approval, and the client's decision.
+    # Each pair is a call to this MCP server that awaited approval, and the client's decision, latest first.
     approvals: list[tuple[dict[str, Any], dict[str, Any]]] = field(default_factory=list)
     needs_sources: bool = False  # If true, the client takes a search that lists no pages for one that found none.
 

@@ -17,9 +17,9 @@ _LACKING = (
 
 
 def fit_hosted(conversation: Conversation, profile: Profile, adjusted: dict[str, str]) -> Conversation:
-    runs = profile.hosted_tools if profile.api_format == "responses" else []
-    running = tuple(tool for tool in conversation.hosted if tool.kind in runs)
-    lacking = [tool for tool in conversation.hosted if tool.kind not in runs]
+    kinds = profile.hosted_tools if profile.api_format == "responses" else []
+    running = tuple(tool for tool in conversation.hosted if tool.is_cleared and tool.kind in kinds)
+    lacking = [tool for tool in conversation.hosted if not (tool.is_cleared and tool.kind in kinds)]
     fitted = replace(conversation, hosted=running)
     if profile.api_format == "responses":
         fitted.options = {name: value for name, value in conversation.options.items() if name != CHAT_SEARCH}

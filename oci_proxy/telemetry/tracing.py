@@ -26,7 +26,7 @@ from oci_proxy.telemetry.status import outcome
 PROVIDER = "oci.gen_ai"  # the conventions list no name for OCI; this follows their `gcp.gen_ai`
 FLUSH_WAIT = 5
 _TUNING = ("max_tokens", "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed")
-_OPERATIONS = {"chat": "chat", "embedding": "embeddings", "rerank": "rerank"}
+_OPERATIONS = {"chat": "chat", "embedding": "embeddings", "rerank": "rerank", "speech": "generate_content"}
 
 
 class Tracing:

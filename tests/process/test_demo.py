@@ -35,6 +35,9 @@ async def test_with_nothing_configured_the_printed_line_works_and_nothing_is_lef
     _, address, *_, body = shlex.split(re.search("curl .*", process.text)[0])
     async with aiohttp.request("POST", address, data=body) as reply:
         assert "emulator" in (await reply.json())["choices"][0]["message"]["content"]
+    _, address, *_, body = shlex.split(re.search("curl .*web_search.*", process.text)[0])
+    async with aiohttp.ClientSession() as http, http.post(address, data=body) as reply:
+        assert (await reply.json())["output"][0]["status"] == "completed"
     process.signal(signal.SIGINT)
     assert await process.exit_code() == 0
     assert list(tmp_path.iterdir()) == []

@@ -328,3 +328,31 @@ async def test_a_broken_reply_is_an_error(hosted, oci, script, status, code):
     oci.script(script)
     result = await hosted.post("/v1/responses", {"model": GROK, "input": "Hi", "tools": [SEARCH]})
     assert (result.status, result.error["code"]) == (status, code)
+
+
+async def test_residency_holds_for_the_search_model_and_for_the_project(start_proxy, start_oci, claude, oci):
+    plain = await start_oci()
+    upstreams = [plain.upstream(name="plain"), oci.upstream(name="main", project_id=oci.project.id)]
+    keys = [{"key": KEY, "external_models": False}, {"key": OTHER_KEY, "upstreams": ["plain"]}]
+    proxy = await start_proxy(upstreams=upstreams, api_keys=keys, hosted_tools={"search_model": GROK})
+    for key in (KEY, OTHER_KEY):
+        message = await claude(proxy, key=key, model=LLAMA, tools=[CLAUDE_SEARCH])
+        assert message.content[1].content.error_code == "unavailable"
+    await respond(proxy, model=GROK, input="Run some code.", tools=[CODE], key=OTHER_KEY)
+    assert (oci.requests, len(plain.requests)) == ([], 1)
+
+
+async def test_a_search_is_paid_for_from_the_keys_budget(start_hosted):
+    prices = {GROK: {"input": 0, "output": 0, "hosted_calls": {"web_search": 1}}}
+    proxy = await start_hosted(prices=prices, api_keys=[{"key": KEY, "budget": {"cost": 1}}])
+    body = {"model": GROK, "input": "Hi", "tools": [SEARCH]}
+    assert [(await proxy.post("/v1/responses", body, key=KEY)).status for _ in range(2)] == [200, 429]
+
+
+async def test_a_search_works_in_the_background_and_after_a_compaction(hosted):
+    first = await respond(hosted, model=GROK, input="Low tide? " * 900, tools=[SEARCH])
+    compacting = {"context_management": [{"type": "compaction", "compact_threshold": 1000}]}
+    for fields in ({"background": True}, compacting):
+        asked = {"model": GROK, "input": "And high tide?", "tools": [SEARCH], "previous_response_id": first["id"]}
+        output = (await respond(hosted, stream=True, **asked, **fields))["output"]
+        assert kinds(output) == ["compaction"] * (fields is compacting) + ["web_search_call", "message"]

@@ -5,7 +5,7 @@ import copy
 from tests.support.agent_streams import _event_schemas, check_response, named_events
 from tests.support.shared import OPENAI, SHARED, validate
 
-SHARED_ITEMS = ("message", "reasoning", "function_call")
+SHARED_ITEMS = ("message", "reasoning", "function_call", "compaction")
 
 
 def check_hosted_response(response):

@@ -3,7 +3,7 @@
 from typing import Any, assert_never
 
 from oci_proxy.apis.fields import filled, integer, objects, optional, strings
-from oci_proxy.apis.hosted import recap
+from oci_proxy.apis.hosted import MAX_TOOLS, recap, skipped_tools, too_many
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.events import Usage
@@ -17,8 +17,11 @@ def read_hosted(body: Json, adjusted: dict[str, str], *, has_functions: bool) ->
 
     A choice that only a server tool can meet is noted on that tool, since whether it can run depends on the model.
     """
-    listed = list(objects(body.get("tools"), "tools"))
-    skipped = [(tool, at) for tool, at in listed if f"tools.{tool.get('type')}" in adjusted]
+    skipped, listed = skipped_tools(body, adjusted), optional(body, "mcp_servers", list)
+    if not (skipped or listed):
+        return (), body
+    if len(listed or ()) > MAX_TOOLS:
+        raise too_many("mcp_servers")
     # Every deferred tool is offered from the start, so a model lacks nothing without a tool search.
     named = [
         (tool.get("name"), _server_tool(tool, at))
@@ -26,7 +29,7 @@ def read_hosted(body: Json, adjusted: dict[str, str], *, has_functions: bool) ->
         if not tool["type"].startswith(("mcp_toolset", "tool_search"))
     ]
     toolsets = [(tool, at) for tool, at in skipped if tool["type"] == "mcp_toolset"]
-    servers = [_mcp(*server, toolsets) for server in objects(optional(body, "mcp_servers", list), "mcp_servers")]
+    servers = [_mcp(*server, toolsets) for server in objects(listed, "mcp_servers")]
     tools = [tool for _, tool in named] + [server for server in servers if server.fields["allowed_tools"] != []]
     if servers:
         adjusted.pop("tools.mcp_toolset", None)  # The servers' own notice stands for their toolsets.

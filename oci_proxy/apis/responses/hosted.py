@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from oci_proxy.apis.fields import filled, integer, invalid, objects, optional, required, unsupported
-from oci_proxy.apis.hosted import recap
+from oci_proxy.apis.hosted import recap, skipped_tools
 from oci_proxy.apis.openai import citation_body
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.events import Block, Choice
@@ -41,11 +41,8 @@ def read_hosted(
 
     A choice that only a hosted tool can meet is noted on that tool, since whether it can run depends on the model.
     """
-    tools = [
-        HostedTool(_kind(tool["type"]), at, notice, {name: value for name, value in tool.items() if name != "type"})
-        for tool, at in objects(body.get("tools"), "tools")
-        if (notice := f"tools.{tool.get('type')}") in adjusted and tool["type"] != "tool_search"
-    ]
+    # Every deferred tool is offered from the start, so a model lacks nothing without a tool search.
+    tools = [_hosted_tool(tool, at) for tool, at in skipped_tools(body, adjusted) if tool["type"] != "tool_search"]
     _attach_approvals(tools, items)
     wanted = body.get("tool_choice")
     if not tools or wanted == "none":
@@ -67,6 +64,12 @@ def read_hosted(
     return tuple(tools), body | {"tool_choice": "auto"} if forced else body
 
 
+def _hosted_tool(tool: Json, at: str) -> HostedTool:
+    fields = dict(tool)
+    tool_type = fields.pop("type")
+    return HostedTool(_kind(tool_type), at, f"tools.{tool_type}", fields)
+
+
 def _kind(tool_type: str) -> str:
     return "web_search" if tool_type.startswith("web_search") else tool_type
 
@@ -85,6 +88,7 @@ def _narrow(server: HostedTool, name: str) -> None:
 
 def _attach_approvals(tools: list[HostedTool], items: Sequence[tuple[Json, str]]) -> None:
     """Give each MCP server the decisions that the model has not acted on yet."""
+    requests: dict[str, Json] = {}
     for decision, at in reversed(items):
         if decision.get("role") == "assistant" or decision.get("type") in ("mcp_call", "function_call"):
             return
@@ -93,8 +97,10 @@ def _attach_approvals(tools: list[HostedTool], items: Sequence[tuple[Json, str]]
         request_id, path = filled(decision, "approval_request_id", str, at), f"{at}.approval_request_id"
         if not re.fullmatch(_OWN_APPROVAL_ID, request_id):
             raise unsupported(path, "it is not the id of an approval request that the proxy made")
-        asked = next((item for item, _ in items if item.get("id") == request_id), {})
-        if asked.get("type") != "mcp_approval_request":
+        requests = requests or {
+            str(one.get("id")): one for one, _ in items if one.get("type") == "mcp_approval_request"
+        }
+        if (asked := requests.get(request_id)) is None:
             raise invalid(path, "must name an 'mcp_approval_request' item of this conversation")
         call = {name: required(asked, name, str, path) for name in ("id", "server_label", "name", "arguments")}
         servers = (tool for tool in tools if tool.kind == "mcp")
@@ -102,7 +108,7 @@ def _attach_approvals(tools: list[HostedTool], items: Sequence[tuple[Json, str]]
         if server is None:
             raise invalid("tools", "must hold the MCP server whose call is approved or denied")
         verdict = {"approve": required(decision, "approve", bool, at), "reason": optional(decision, "reason", str, at)}
-        server.approvals.insert(0, (call, verdict))
+        server.approvals.append((call, verdict))
 
 
 def replayed(kind: str, item: Json, adjusted: dict[str, str]) -> str | None:

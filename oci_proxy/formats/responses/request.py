@@ -75,7 +75,7 @@ def _media(media: Media) -> Json:
 
 def _approvals(server: HostedTool) -> list[Json]:
     items = []
-    for call, decision in server.approvals:
+    for call, decision in reversed(server.approvals):
         stated = {name: value for name, value in decision.items() if value is not None}
         items.append({"type": "mcp_approval_request", **call})
         items.append({"type": "mcp_approval_response", "approval_request_id": call["id"], **stated})

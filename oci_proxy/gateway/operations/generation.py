@@ -46,7 +46,8 @@ class Generate(Operation):
         return sum(map(estimate.input_tokens, self.generation.conversations))
 
     def worst_case(self, models: list[ServedModel]) -> list[Charge]:
-        return [call for conversation in self.generation.conversations for call in _worst_case(conversation, models)]
+        calls = [call for conversation in self.generation.conversations for call in _worst_case(conversation, models)]
+        return calls + self.hosting.worst_case() if self.hosting else calls
 
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         conversations = self.generation.conversations

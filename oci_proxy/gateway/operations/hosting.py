@@ -6,6 +6,7 @@ from dataclasses import replace
 from oci_proxy.apis.fields import unsupported
 from oci_proxy.apis.hosted import checked_fields
 from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Event, Finish, Text, Usage
@@ -16,6 +17,7 @@ from oci_proxy.gateway.residency import residency_of
 from oci_proxy.gateway.snapshot import ConfigSnapshot
 
 MAX_QUERY_LENGTH = 500
+MAX_HELD_CALLS = 20
 NO_SEARCH = "Web search is unavailable here, so nothing was searched."
 
 
@@ -53,9 +55,16 @@ class Hosting:
             self._record.adjusted.pop(tool.notice, None)  # Fitting gives it again for a model that lacks the tool.
             if any(_runs(model, tool) for model in models):
                 tool.fields = checked_fields(tool, self._record.adjusted)
+                tool.is_cleared = True
         if any(tool.kind == "file_search" and _runs(model, tool) for tool in tools for model in models):
             return self._beside_stores(models)
         return models
+
+    def worst_case(self) -> list[Charge]:
+        """The calls to hold against a budget. The model decides how many it makes, so this is an estimate."""
+        running = [tool for tool in self._tools if tool.is_cleared]
+        calls = tuple(tool.kind for tool in running for _ in range(min(tool.max_calls or 1, MAX_HELD_CALLS)))
+        return [Charge(Usage(hosted_calls=calls))] if calls else []
 
     async def unavailable(self, *_: object) -> list[Event]:
         """The whole reply to a search that cannot run. No model is asked, so nothing can be made up."""
@@ -85,7 +94,8 @@ class Hosting:
     def _as_host(self, model: ServedModel, upstreams: frozenset[str]) -> ServedModel:
         upstreams &= model.upstreams or upstreams
         runs_one = any(tool.kind in model.profile.hosted_tools for tool in self._tools)
-        if not (upstreams and runs_one) or model.definition.prompt_format:
+        # OCI refuses tools through a routing profile.
+        if not (upstreams and runs_one) or model.definition.prompt_format or "routingprofile." in model.model_id:
             return model
         profile = model.profile.model_copy(update={"api_format": "responses", "forced_call_format": None})
         return replace(model, profile=profile, upstreams=upstreams)
