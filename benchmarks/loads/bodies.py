@@ -84,7 +84,8 @@ def _reasoning(count: int) -> bytes:
 
 
 def _tools() -> bytes:
-    return request(input="Hi", tools=[{"name": f"f{number}"} for number in range(100_000)])
+    allowed = {"type": "allowed_tools", "tools": [{"type": "function", "name": "f0"}]}
+    return request(input="Hi", tools=[{"name": f"f{number}"} for number in range(100_000)], tool_choice=allowed)
 
 
 def _rerank() -> bytes:
@@ -92,6 +93,12 @@ def _rerank() -> bytes:
     return request(
         "cohere.rerank-v4.0-fast", query="a", documents=[dict.fromkeys(fields, CODE * 2)] * 1000, rank_fields=fields
     )
+
+
+def _arguments(count: int) -> bytes:
+    call = {"id": "c", "function": {"name": "f", "arguments": '{"a":[' + "[]," * count + "0]}"}}
+    result = {"role": "tool", "tool_call_id": "c", "content": "Done."}
+    return request(COHERE, messages=[user("Hi"), {"role": "assistant", "tool_calls": [call]}, result])
 
 
 def _fields() -> bytes:
@@ -116,6 +123,14 @@ CASES = (
     Case("H", "16 schemas whose references multiply", CHAT, _references, 1, False),
     Case("H", "An object of 349,000 fields", CHAT, _fields),
     Case("H", "1,000 documents of 100 ranked fields", "rerank", _rerank),
+    Case("H", "Arguments of 340,000 arrays", CHAT, lambda: _arguments(340_000)),
+    Case("H", "Arguments of 20 million arrays", CHAT, lambda: _arguments(20_000_000), 1, False),
+    Case(
+        "H",
+        "4 MB of instructions, streamed",
+        "responses",
+        lambda: request(input="Hi", instructions=CODE * 60_000, stream=True),
+    ),
     Case("H", "A million lone surrogates", CHAT, lambda: _text(rb"\ud800" * 1_000_000)),
     Case("H", "20 MB of text with one emoji", CHAT, lambda: _text(b"a line\\n" * 2_600_000 + "🙂".encode())),
     Case("H", "64 MB of text", CHAT, lambda: _text(b"a line\\n" * 8_000_000), 1, False),

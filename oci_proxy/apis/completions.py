@@ -26,6 +26,8 @@ from oci_proxy.core.events import (
 from oci_proxy.core.hosted import HostedCall
 from oci_proxy.core.sse import ClientEvent
 
+MAX_ECHO_CHARACTERS = 8_000_000
+
 
 def decode(body: Json) -> Generation:
     model, prompts, options = filled(body, "model", str), strings(body, "prompt"), read_options(body)
@@ -33,6 +35,8 @@ def decode(body: Json) -> Generation:
         raise invalid("prompt", "must be text, or an array of texts, and none may be empty")
     if len(prompts) * options.get("n", 1) > MAX_CHOICES:
         raise invalid("prompt", f"times 'n' must be at most {MAX_CHOICES}")
+    if optional(body, "echo", bool) and sum(map(len, prompts)) * options.get("n", 1) > MAX_ECHO_CHARACTERS:
+        raise invalid("echo", f"may repeat at most {MAX_ECHO_CHARACTERS} characters, over all choices")
     if optional(body, "suffix", str):
         raise unsupported("suffix", "OCI's models cannot fill in the middle of a text")
     if (integer(body, "best_of", 0) or 1) > options.get("n", 1):

@@ -7,19 +7,28 @@ from oci_proxy.core.jsonio import SLICE_BYTES
 
 _ESCAPE_BYTES = len(rb"\u00e9")
 _WIDE_ESCAPE = re.compile(rb"\\u0?[1-9a-fA-F]")
+_FIRST_CHARACTER = re.compile(rb"(?: |\\[nrt])*+(.)")
 MIN_BYTES_PER_ESCAPE = 16  # Base64 has fewer escapes than this, even where its slashes and line ends are escaped.
 
 
 def count_values(data: bytes | bytearray, limit: int) -> int:
-    """At least the number of values. Marks inside strings are left out only if the count would pass `limit`."""
+    """At least the number of values, with those of JSON inside strings, since a tool call's arguments are parsed too.
+
+    Marks inside other strings are left out only if the count would pass `limit`.
+    """
     values = sum(piece.count(mark) for piece in _slices(data) for mark in b",[{" if mark in piece)
     if values <= limit:
         return values
-    values, in_string = 0, 0
+    values, in_string, is_undecided, counts = 0, False, False, True
     for piece in _masked_slices(data):
-        runs = piece.split(b'"')
-        values += sum(map(b"".join(runs[in_string::2]).count, b",[{"))
-        in_string = (in_string + len(runs) - 1) % 2
+        for number, run in enumerate(piece.split(b'"')):
+            if number:  # A quote has ended the run before this one.
+                in_string, counts = not in_string, True
+                is_undecided = in_string
+            if is_undecided and (first := _FIRST_CHARACTER.match(run)):
+                is_undecided, counts = False, first[1] in b"[{"
+            if counts:
+                values += sum(map(run.count, b",[{"))
         if values > limit:
             break
     return values

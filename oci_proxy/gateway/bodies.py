@@ -40,10 +40,14 @@ async def parse_body(gateway: Gateway, caller: Caller, record: RequestRecord, da
             body, _ = jsonio.parse_request(data, limits.json_depth)
         return body
     memory.is_large = True
-    if (needed := await memory.offload(_bytes_to_parse, data, limits)) > memory.size:
+    needed, values = await memory.offload(_estimate, data, limits)
+    if needed > memory.size:
         await memory.resize(needed)
-    body, held = await memory.offload(_parse_large, data, limits)
-    memory.correct(held)
+    body, _ = await memory.offload(jsonio.parse_request, data, limits.json_depth)
+    _, text_bytes = await memory.offload(jsonio.measure, body)
+    memory.correct(bytes_held(values, max(text_bytes, len(data))))
+    if isinstance(data, bytearray):
+        data.clear()
     return body
 
 
@@ -63,8 +67,8 @@ def bytes_held(values: int, text_bytes: int) -> int:
     return 2 * text_bytes + BYTES_PER_VALUE * values
 
 
-def _bytes_to_parse(data: bytes | bytearray, limits: Limits) -> int:
-    """A parsed value takes many times the bytes that it does in the body, so they are counted first."""
+def _estimate(data: bytes | bytearray, limits: Limits) -> tuple[int, int]:
+    """The memory that the body needs, and its values. Each takes many times the bytes that it does as text."""
     values = json_size.count_values(data, limits.json_values)
     if values > limits.json_values:
         raise _too_many_values(limits)
@@ -72,15 +76,7 @@ def _bytes_to_parse(data: bytes | bytearray, limits: Limits) -> int:
         problem = f"The request body holds more than {limits.text_bytes} bytes of text (limits.text_bytes)."
         raise ProxyError(413, problem, code="request_too_large")
     wide_bytes = min(len(data), limits.text_bytes) if json_size.may_be_wide(data) else 0
-    return COPIES * len(data) + WIDE_COPIES * wide_bytes + BYTES_PER_VALUE * values
-
-
-def _parse_large(data: bytes | bytearray, limits: Limits) -> tuple[Json, int]:
-    size = len(data)
-    body, _ = jsonio.parse_request(data, limits.json_depth)
-    if isinstance(data, bytearray):
-        data.clear()
-    return body, max(bytes_held(*jsonio.measure(body)), 2 * size)
+    return COPIES * len(data) + WIDE_COPIES * wide_bytes + BYTES_PER_VALUE * values, values
 
 
 def _too_many_values(limits: Limits) -> BadRequest:

@@ -327,7 +327,7 @@ class StoredResponses(Section):
     retention_days: PositiveFloat = 7
     """Days that a conversation is kept after its latest turn."""
     max_bytes: PositiveInt = 1024 * MIB
-    """Total size; past it the oldest conversations go."""
+    """Total size; past it the oldest conversations of the key that stores most go."""
 
 
 class History(Section):

@@ -64,6 +64,8 @@ def _gauges(status: Json) -> Iterator[Metric]:
         ("requests_in_flight", "Requests in progress that call OCI.", status["in_flight"]),
         ("requests_waiting", "Requests queued for a place in flight.", status["waiting"]),
         ("in_flight_limit", "Places in flight.", status["in_flight_limit"]),
+        ("memory_held_bytes", "The part of limits.memory_bytes that requests hold.", status["memory_held"]),
+        ("requests_waiting_for_memory", "Requests queued for memory.", status["memory_waiting"]),
         ("open_streams", "Streams in progress.", status["streams"]),
         ("workers", "Workers that answered this scrape.", status["workers"]),
         ("state_up", "Whether every worker can use the state store.", not status["state_problem"]),

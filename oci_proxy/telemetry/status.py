@@ -9,7 +9,7 @@ from oci_proxy.gateway.service import Gateway
 from oci_proxy.ipc.peers import Peers
 from oci_proxy.upstream.health import verdict
 
-_SUMMED = ("in_flight", "waiting", "in_flight_limit", "streams")
+_SUMMED = ("in_flight", "waiting", "in_flight_limit", "memory_held", "memory_waiting", "streams")
 
 
 def outcome(record: RequestRecord, attempt: Attempt) -> str:
@@ -23,6 +23,8 @@ def report_status(gateway: Gateway) -> Json:
         "in_flight": gateway.in_flight.count,
         "waiting": gateway.in_flight.waiting,
         "in_flight_limit": gateway.in_flight.limit,
+        "memory_held": gateway.memory.used,
+        "memory_waiting": gateway.memory.waiting,
         "streams": sum(record.streamed and bool(record.attempts) for record in gateway.open_requests),
         "state_problem": gateway.state.problem,
         "upstreams": {

@@ -68,6 +68,9 @@ def test_slices_may_end_anywhere(monkeypatch, slice_bytes):
         assert jsonio.loads(json.dumps(texts, ensure_ascii=False).encode(errors="surrogatepass")) == repaired
         assert json_size.count_values(data, 3) == 3
 
+    nested = json.dumps(["a, b, c", "\n {[], []}"]).encode()
+    assert json_size.count_values(nested, 6) == 6
+
     file = "QUJD/+" * 5 + "A" * 200
     assert json_size.text_bytes(json.dumps([file]).replace("/", "\\/").replace("+", "\\u002B").encode()) == 0
     for text in (f'🙂"{file}', f"{file}你", "a\n" * 100):

@@ -17,7 +17,7 @@ from tests.support.chat import user
 from tests.support.proxy import LLAMA, until
 
 MIB = 2**20
-KEYS = [{"name": name, "key": f"sk-{name}"} for name in ("bulk", "person")]
+KEYS = [{"name": name, "key": f"sk-{name}", "admin": True} for name in ("bulk", "person")]
 PADDING = "x" * 300_000
 EMBED = {"model": "cohere.embed-v4.0", "input": [f"row {number}" for number in range(200)], "dimensions": 256}
 one_transport = pytest.mark.parametrize("transport", ["asyncio"])
@@ -34,6 +34,7 @@ async def test_large_requests_wait_while_another_key_and_small_ones_pass(start_p
     bulk = asyncio.gather(*(proxy.chat(key="sk-bulk", padding=PADDING) for _ in range(10)))
     await until(lambda: len(oci.requests) == 4 and budget.waiting == 6)
     assert 3 * MIB < budget.used < 6 * MIB
+    assert b"oci_proxy_requests_waiting_for_memory 6.0" in (await proxy.get("/metrics", key="sk-person")).body
     assert (await proxy.chat(key="sk-person", padding=PADDING)).status == 200
     assert (await proxy.chat(key="sk-bulk")).status == 200
     assert budget.waiting == 6
@@ -82,6 +83,16 @@ async def test_text_items_and_references_have_limits(start_proxy):
     assert (await respond(proxy, input=[user("word " * 2000) | {"id": "long"}])).status == 200
     assert (await respond(proxy, input=[{"id": "long"}] * 2)).status == 200
     assert "limits.request_bytes" in (await respond(proxy, input=[{"id": "long"}] * 20)).error["message"]
+
+
+@one_transport
+async def test_what_would_be_repeated_many_times_is_refused(proxy, oci):
+    assert "other than 'input'" in (await respond(proxy, instructions="x" * 8_000_000)).error["message"]
+    echoed = {"model": LLAMA, "prompt": "x" * 100_000, "n": 100, "echo": True}
+    assert (await proxy.post("/v1/completions", echoed)).error["param"] == "echo"
+    ranked = {"model": "cohere.rerank-v4.0-fast", "query": "a", "documents": [{}], "rank_fields": ["f"] * 101}
+    assert (await proxy.post("/v1/rerank", ranked)).error["param"] == "rank_fields"
+    assert oci.requests == []
 
 
 async def test_an_embedding_reply_in_parts_is_the_same_reply(proxy, monkeypatch):

@@ -13,6 +13,7 @@ import orjson
 from oci_proxy.core import estimate, jsonio
 from oci_proxy.core.conversation import Conversation, Json, Turn
 
+_MAX_LENGTH = 2_000_000  # No model writes a summary this long, and a longer one could be slow to parse.
 _PREFIX = "ocp1."
 _INTRODUCTION = "The conversation so far was shortened to save space. Carry on from this summary of it:\n\n"
 UNREADABLE = "(An earlier part of this conversation was compacted by another provider, and cannot be read.)"
@@ -29,7 +30,7 @@ class Checkpoint:
     @classmethod
     def read(cls, content: str) -> "Checkpoint | None":
         """None for content that this proxy did not write."""
-        if not content.startswith(_PREFIX):
+        if not content.startswith(_PREFIX) or len(content) > _MAX_LENGTH:
             return None
         try:
             fields = jsonio.loads(base64.urlsafe_b64decode(content.removeprefix(_PREFIX)))

@@ -13,7 +13,7 @@ from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.compacting import Respond
 from oci_proxy.gateway.operations.generation import Generate
-from oci_proxy.gateway.operations.stored_input import check_item_count, load_stored, measure_references
+from oci_proxy.gateway.operations.stored_input import check_echo_size, check_item_count, load_stored, measure_references
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.settings import Settings
@@ -51,6 +51,7 @@ async def decode_with_history(
 ) -> responses.ResponsesRequest:
     store, settings = gateway.state.responses, gateway.settings
     check_item_count(body, settings.limits)
+    await offload(record, check_echo_size, body)
     history: list[Json] | None = []
     if named := conversation_id(body):
         history = await load_stored(

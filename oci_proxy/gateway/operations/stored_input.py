@@ -1,9 +1,11 @@
-"""Holds what a request brings in from the store to the same limits as its body."""
+"""The limits on a Responses request. What it brings in from the store is held to the same ones as its body."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
+
+import orjson
 
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
@@ -15,12 +17,20 @@ from oci_proxy.gateway.service import Gateway
 from oci_proxy.settings import Limits
 
 T = TypeVar("T")
+MAX_ECHO_BYTES = 8_000_000
 
 
 def check_item_count(body: Json, limits: Limits) -> None:
     if type(items := body.get("input")) is list and len(items) > limits.input_items:
         problem = f"'input' holds more than {limits.input_items} items (limits.input_items)."
         raise BadRequest(problem, "input", "request_too_complex")
+
+
+def check_echo_size(body: Json) -> None:
+    """A response repeats its request's settings, and a stream does so several times."""
+    if len(orjson.dumps([value for name, value in body.items() if name != "input"])) > MAX_ECHO_BYTES:
+        problem = f"The fields other than 'input' take more than {MAX_ECHO_BYTES} bytes. Send long text in 'input'."
+        raise BadRequest(problem, code="request_too_large")
 
 
 async def load_stored(
