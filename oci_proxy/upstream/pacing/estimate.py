@@ -12,13 +12,18 @@ from itertools import pairwise
 from math import log
 
 from oci_proxy.core.conversation import Json
-from oci_proxy.upstream.pacing.history import MINUTE, Volume
+from oci_proxy.upstream.pacing.history import MEMORY, MINUTE, Volume
 
 FIRST_GAIN, GAIN_PER_CYCLE, OVERDUE_GAIN = 0.92, 0.2, 0.35
 CYCLE_CALLS = 50  # One throttle in so many calls is the price of following the quota.
 MIN_CALLS = 20  # A rate is measured over at least so many calls, or else over `MAX_CYCLES`.
 MAX_CYCLES = 3
 FIRST_PAUSE, MAX_PAUSE = 0.2, 4.0
+GROWN_GAIN = 1.5  # A cycle that ends above this pace shows that the quota has grown.
+CYCLE_AFTER_OUTAGE = 5.0
+STRAY_CYCLES = 4  # The rate must fall through three stretches of so many cycles for their throttles to be strays.
+MIN_STRAY_RUN = 3  # Throttles that come closer together than this are never strays.
+FLOOR_THROTTLES = 100
 FORGOTTEN_AFTER = 5 * MINUTE
 
 Accepted = Callable[[float], Volume]
@@ -31,14 +36,17 @@ class Estimate:
 
     rate: float  # calls a second
     size: float  # their mean tokens
-    token_weight: float  # 0 if the quota seems to count requests, and 1 if tokens
     cycle: float
     closed: float
     opens: float
     earlier: tuple[float, ...]  # when it reopened before, latest first
-    rates: tuple[float, ...] = ()  # those measured before, latest first
+    token_weight: float = 0.5  # 0 if the quota seems to count requests, and 1 if tokens
     is_measured: bool = False  # Otherwise it is a first guess, since the quota was not in full use before.
-    version: int = 1
+    version: int = 0  # It counts throttles, so that workers can tell whose estimate is the newest.
+    rates: tuple[float, ...] = ()  # of the latest cycles
+    mean_run: float = CYCLE_CALLS / 2  # calls accepted between two throttles
+    floor: float = 0  # The rate stays above this until `floor_version`.
+    floor_version: int = 0
 
     @property
     def per_call(self) -> float:
@@ -52,7 +60,8 @@ class Estimate:
     def gain(self, now: float) -> float:
         """The pace, as a multiple of the rate."""
         cycles = max(now - self.opens, 0) / self.cycle
-        return FIRST_GAIN + GAIN_PER_CYCLE * cycles + OVERDUE_GAIN * max(cycles - 1, 0) ** 3
+        haste = min(MINUTE / self.cycle, 10)  # To overshoot a short cycle closes the quota only briefly.
+        return FIRST_GAIN + GAIN_PER_CYCLE * cycles + OVERDUE_GAIN * haste * max(cycles - 1, 0) ** 3
 
     def describe(self) -> Json:
         counts = "requests" if self.token_weight < 0.25 else "tokens" if self.token_weight > 0.75 else "unknown"
@@ -69,64 +78,80 @@ class Estimate:
 
 def first_guess(old: Estimate | None, now: float, first_call: float, accepted: Accepted) -> Estimate:
     """The quota closed with no warning. `first_call` is the earliest that OCI accepted in the last minute."""
-    weight, version = (old.token_weight, old.version + 1) if old else (0.5, 1)
-    blank = Estimate(1, 0, weight, 1, now, now + FIRST_PAUSE, (first_call,), version=version)
-    return _measure(blank, now, accepted)
+    old = old or Estimate(1, 0, 1, now, now, ())
+    new = replace(old, closed=now, opens=now + FIRST_PAUSE, earlier=(first_call,), version=old.version + 1)
+    return measure(replace(new, is_measured=False), now, accepted)
 
 
 def closed_again(old: Estimate, now: float, accepted: Accepted) -> Estimate:
     """The quota closed while it was in full use, which ends a cycle."""
-    earlier = (old.opens, *old.earlier)[: MAX_CYCLES if old.is_measured else 1]
-    opens = now + min(1 / old.rate, MAX_PAUSE)
-    rates = (old.rate, *old.rates)[: 3 * MAX_CYCLES] if old.is_measured else ()
-    new = replace(old, closed=now, opens=opens, earlier=earlier, rates=rates, is_measured=True, version=old.version + 1)
-    new = _measure(new, now, accepted)
-    if _is_sliding(new):
-        return replace(new, rate=1.5 * rates[-1], rates=())
-    if old.is_measured and old.size and new.size:
-        # Whichever the quota counts stays the steadier from one cycle to the next.
-        calls, tokens = new.rate / old.rate, new.rate * new.size / (old.rate * old.size)
-        weight = old.token_weight + 2 * (abs(log(calls)) - abs(log(tokens)))
-        new = replace(new, token_weight=min(max(weight, 0), 1))
-    return new
+    new = replace(old, closed=now, earlier=(old.opens,), version=old.version + 1)
+    if old.is_measured and old.gain(now) > GROWN_GAIN:
+        # The quota has grown, so the cycle began far under it, and its mean rate is only a lower bound.
+        pause = min(1.5 / (old.rate * old.gain(now)), MAX_PAUSE)
+        return measure(replace(new, opens=now + pause, is_measured=False), now, accepted)
+    if not old.is_measured:
+        volume = accepted(max(old.opens, now - MINUTE))
+        pause = min(now - old.opens, MINUTE) / max(volume.calls, 1)
+        is_measured = old.gain(now) < GROWN_GAIN or old.cycle < 2
+        return measure(replace(new, opens=now + min(pause, MAX_PAUSE), is_measured=is_measured), now, accepted)
+    earlier = (old.opens, *old.earlier)[:MAX_CYCLES]
+    new = measure(replace(new, opens=now + min(1 / old.rate, MAX_PAUSE), earlier=earlier), now, accepted)
+    return _weigh_tokens(old, _discount_strays(old, new, accepted(max(old.opens, now - MINUTE)).calls))
 
 
 def still_closed(old: Estimate, now: float, first_call: float, accepted: Accepted) -> Estimate:
     """A probe was throttled too. The pauses grow, since OCI blocks those who retry fast."""
-    pause = min(
-        max((now - old.closed) * 0.7, old.opens - old.closed if not old.is_measured else 1 / old.rate), MAX_PAUSE
-    )
-    if now + pause / 4 < first_call + MINUTE < now + pause:  # That is when a sliding minute has room again.
-        pause = first_call + MINUTE - now
-    return _measure(replace(old, opens=now + pause, version=old.version + 1), now, accepted)
+    least = 1 / old.rate if old.is_measured else old.opens - old.closed
+    pause = min(max((now - old.closed) * 0.7, least), MAX_PAUSE)
+    # That is when a minute that was used up has room again, if it slides or began with that call.
+    if 0 < (minute_left := first_call + MINUTE + FIRST_PAUSE - now) < pause:
+        pause = max(minute_left, FIRST_PAUSE)
+    return measure(replace(old, opens=now + pause, version=old.version + 1), now, accepted)
 
 
-def recounted(old: Estimate, now: float, accepted: Accepted) -> Estimate:
-    """A call that had been counted as accepted was throttled after all."""
-    return _measure(old, now, accepted)
-
-
-def _measure(estimate: Estimate, now: float, accepted: Accepted) -> Estimate:
-    """Measures on the assumption that the quota reopens at `opens`. If it does not, it is measured again."""
+def measure(estimate: Estimate, now: float, accepted: Accepted) -> Estimate:
+    """Assumes that the quota reopens at `opens`. If it does not, it is measured again."""
     opens, closed_for = estimate.opens, estimate.opens - estimate.closed
+    if now - estimate.closed > MINUTE:  # No window lasts so long, so this says nothing of the quota.
+        return replace(estimate, cycle=CYCLE_AFTER_OUTAGE, is_measured=False)
     for reopened in estimate.earlier:
         span = min(opens - reopened, MINUTE)
-        volume = accepted(max(reopened, now - MINUTE))
+        volume = accepted(reopened if now - reopened < MEMORY else now - MINUTE)
         if volume.calls >= MIN_CALLS:
             break
     size = volume.tokens / volume.sized if volume.sized else estimate.size
-    span = max(span, min(now - reopened, MINUTE))
-    rate = max(volume.calls, 1) / span
+    calls = max(volume.calls, 1)
     if estimate.is_measured:
-        cycle = max(opens - estimate.earlier[0], CYCLE_CALLS / rate, 1)
+        rate, cycle = max(calls / span, estimate.floor), opens - estimate.earlier[0]
+        if cycle < 0.8 * MINUTE and closed_for * rate < 3:  # A bucket needs no long cycle; a fixed window does.
+            cycle /= 2
+        cycle = max(cycle, CYCLE_CALLS / rate, 1)
     else:
         # Demand may have been far under the quota, so a brief closing must not slow it for long.
-        rate = max(rate if span > 1 or closed_for > FIRST_PAUSE * 2 else volume.calls, 1 / closed_for)
-        cycle = min(max(span, 1), 5 * closed_for)
+        rate = max(calls / max(span, 1), 1 / closed_for)
+        cycle = min(max(span, 1), 5 * closed_for + 2 * closed_for**2)
     return replace(estimate, rate=rate, size=size, cycle=min(cycle, MINUTE))
 
 
-def _is_sliding(estimate: Estimate) -> bool:
-    """Whether each slower pace is throttled like the last. Such throttles are not a matter of pace."""
-    steps = list(pairwise((estimate.rate, *estimate.rates)[::MAX_CYCLES]))
-    return len(steps) == 3 and all(0.5 < new / old < 0.95 for new, old in steps)
+def _weigh_tokens(old: Estimate, new: Estimate) -> Estimate:
+    """Whichever the quota counts, calls or tokens, stays the steadier from one cycle to the next."""
+    if not (old.size and new.size):
+        return new
+    calls = new.rate / old.rate
+    weight = old.token_weight + 2 * (abs(log(calls)) - abs(log(calls * new.size / old.size)))
+    return replace(new, token_weight=min(max(weight, 0), 1))
+
+
+def _discount_strays(old: Estimate, new: Estimate, calls: float) -> Estimate:
+    """OCI may throttle a few calls at any pace. Slowing for each would end at a standstill, so a floor is set."""
+    run = old.mean_run + (min(calls, CYCLE_CALLS) - old.mean_run) / 8
+    rates = (*old.rates, new.rate)[-3 * STRAY_CYCLES :]
+    peaks = [max(rates[at : at + STRAY_CYCLES]) for at in range(0, len(rates), STRAY_CYCLES)]
+    new = replace(new, mean_run=run, rates=rates)
+    if run < MIN_STRAY_RUN or (old.floor and old.version >= old.floor_version):
+        return replace(new, floor=0, rates=())
+    if len(rates) == 3 * STRAY_CYCLES and all(0.4 < later / peak < 0.92 for peak, later in pairwise(peaks)):
+        floor = 1.5 * peaks[0]
+        return replace(new, rate=floor, floor=floor, floor_version=old.version + FLOOR_THROTTLES, rates=())
+    return new

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 MINUTE = 60.0
+MEMORY = MINUTE + 4  # A cycle of a minute is measured a little after its end.
 SLOT_SECONDS = 0.1
 
 
@@ -36,7 +37,7 @@ class CallHistory:
     def add(self, now: float) -> Slot:
         slots = self._slots
         if not slots or now - slots[-1].time >= SLOT_SECONDS:
-            while slots and slots[0].time < now - MINUTE:
+            while slots and slots[0].time < now - MEMORY:
                 slots.popleft()
             slots.append(Slot(now))
         slots[-1].calls += 1

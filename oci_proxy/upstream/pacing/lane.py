@@ -151,7 +151,7 @@ class Lane:
             self._told_to_wait = max(self._told_to_wait, now + min(retry_after, MINUTE))
         first_call = self._first_call(now)
         if old and permit.sent < old.opens:  # It was sent before the pause, so it says nothing of the pace since.
-            new = learning.recounted(old, now, self._accepted)
+            new = learning.measure(old, now, self._accepted)
         elif old and permit.is_probe and self._accepted(old.opens).calls < 1.5:
             new = learning.still_closed(old, now, first_call, self._accepted)
         elif old and self._busy_since <= old.opens + old.cycle / 2 and now <= self._busy_until:
@@ -278,4 +278,4 @@ class Lane:
 
     def _first_call(self, now: float) -> float:
         first = self._history.first_since(now - MINUTE)
-        return now if first is None else first
+        return min([now if first is None else first, *(now - peer.first_call_age for peer in self.peers)])

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from oci_proxy.upstream.pacing.estimate import Estimate
-from oci_proxy.upstream.pacing.history import Volume, total
+from oci_proxy.upstream.pacing.history import MINUTE, Volume, total
 from oci_proxy.upstream.pacing.turns import LOW, MAX_PASSED_OVER, Flow
 
-AGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, *range(20, 61, 4))
+AGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, *range(20, 65, 4))
 MIN_SHARE = 0.02
 
 
@@ -28,6 +28,12 @@ class Report:
         return total(
             ([(1 - part) * value for value in self.accepted[at - 1]], [part * value for value in self.accepted[at]])
         )
+
+    @property
+    def first_call_age(self) -> float:
+        """Seconds since its first call of the last minute, at most."""
+        most = self.accepted_within(MINUTE).calls
+        return next(age for age, volume in zip(AGES, self.accepted, strict=True) if volume.calls >= most)
 
 
 def spread(own: Collection[Flow], peers: Sequence[Report]) -> Mapping[Flow, int]:
