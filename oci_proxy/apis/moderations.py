@@ -5,6 +5,7 @@ from oci_proxy.core.conversation import Json, Media
 from oci_proxy.core.tasks import FLAG_THRESHOLD, GuardrailRequest, GuardrailResult
 
 MAX_INPUTS = 128
+MAX_IMAGES = 5
 # Typed clients need these keys. Each gets the score 0 and no input types, which is how OpenAI marks a category that it
 # did not judge.
 UNJUDGED = (
@@ -17,7 +18,10 @@ def decode(body: Json) -> list[GuardrailRequest]:
     """Each text is judged separately, while an array of content parts is judged as a whole."""
     given, language = body.get("input"), optional(body, "language", str) or "en"
     if type(given) is list and given and type(given[0]) is dict:
-        return [GuardrailRequest([_read_part(*part) for part in objects(given, "input")], language, harm=True)]
+        parts = [_read_part(*part) for part in objects(given, "input")]
+        if (images := sum(type(part) is Media for part in parts)) > MAX_IMAGES:
+            raise invalid("input", f"holds {images} images, and OCI judges at most {MAX_IMAGES}: send several requests")
+        return [GuardrailRequest(parts, language, harm=True)]
     texts = strings(body, "input")
     if not 1 <= len(texts) <= MAX_INPUTS or not all(texts):
         raise invalid("input", f"must be from 1 to {MAX_INPUTS} texts, none of them empty")

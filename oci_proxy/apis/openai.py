@@ -84,6 +84,7 @@ def read_function(function: Json, at: str) -> Tool:
         optional(function, "description", str, at) or "",
         {"type": "object"} | (optional(function, "parameters", dict, at) or {"properties": {}}),
         bool(optional(function, "strict", bool, at)),
+        function.get("defer_loading") is True,
     )
 
 

@@ -1,5 +1,7 @@
 """The models that the proxy serves: configured, discovered or built in."""
 
+import json
+import re
 from datetime import datetime
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -77,6 +79,8 @@ class Catalog:
             nearest = get_close_matches(name[:MAX_NAME_LENGTH], names, n=1, cutoff=0.3)
             hint = f"Did you mean '{nearest[0]}'? " if nearest else ""
             problem = f"The model '{name[:MAX_NAME_LENGTH]}' does not exist. {hint}GET /v1/models lists the models."
+            if names and len(name) <= MAX_NAME_LENGTH and name.isprintable():
+                problem += _alias_advice(name, get_close_matches(name, names, n=1) or names)
             raise ProxyError(404, problem, code="model_not_found", param="model")
         actual = model.profile.kind
         if kind not in (None, actual):
@@ -239,6 +243,14 @@ def _describe_split(split: ServedModel, shares: list[ServedModel]) -> None:
         "external": any(share.is_external for share in shares),
     }
     split.profile = profiles[0].model_copy(update=common)
+
+
+def _alias_advice(name: str, models: list[str]) -> str:
+    model, alias = (
+        text if re.fullmatch(r"[a-zA-Z][\w./]*-[\w./-]*", text) else json.dumps(text) for text in (models[0], name)
+    )
+    line = f"- {{name: {model}, aliases: [{alias}]}}"
+    return f" To serve it with one of them, add a line like `{line}` under `models` in the proxy's config."
 
 
 def _identity(definition: ModelDefinition) -> str:

@@ -1,6 +1,8 @@
 """`oci-proxy check`: validates the settings, and shows what they come to."""
 
+import os
 import re
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,12 @@ from oci_proxy.cli.warnings import find_warnings
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.process.listeners import tls_context
 from oci_proxy.settings import Settings, find_config, load_settings
-from oci_proxy.state.location import make_store
+from oci_proxy.state.location import make_store, state_file
+from oci_proxy.state.store import StoreError
 from oci_proxy.upstream.account import check_credentials
 
 MASK = "**********"
+STORE_TIMEOUT = 5
 
 
 @click.command("check")
@@ -40,7 +44,10 @@ def command(config: Path | None, host: str | None, port: int | None, live: bool,
     catalog = Catalog(settings)  # it checks the models' defaults
     try:
         if live:
-            diagnose(settings, catalog, model)
+            try:
+                diagnose(settings, catalog, model)
+            finally:
+                _check_store(settings)
         else:
             _check_upstreams(settings)
     finally:  # a warning may explain the fault
@@ -66,6 +73,21 @@ def effective_values(settings: Settings) -> dict[str, Any]:
 def _masked_url(url: str) -> str:
     url = re.sub(r"://([^:/@]*:)?.*@", rf"://\1{MASK}@", url)
     return re.sub(r"(?i)([?&][\w-]*(?:pass|token|key|secret)[\w-]*=)[^&]*", rf"\1{MASK}", url)
+
+
+def _check_store(settings: Settings) -> None:
+    path = state_file(settings.state)
+    if path and not path.exists():  # `serve` makes the file, and a check must leave none behind
+        folder = next(parent for parent in path.parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+            raise ConfigError(f"state: {path} cannot be made, since {folder} is not a folder that you may write to.")
+        return
+    with closing(make_store(settings.state, STORE_TIMEOUT, read_only=True)) as store:
+        try:
+            store.transact(lambda tx: tx.get("check"), ())
+        except (StoreError, OSError) as error:
+            cause = error.cause if isinstance(error, StoreError) else error
+            raise ConfigError(f"state: {store.place} cannot be used: {cause}. Check `state`.") from None
 
 
 def _check_upstreams(settings: Settings) -> None:

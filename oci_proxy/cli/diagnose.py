@@ -174,18 +174,21 @@ class Diagnosis:
         return None
 
     async def _request(self) -> UpstreamError | None:
-        failure = None
+        failure, disabled = None, ""
         for model in self._candidates():
             try:
                 started = time.monotonic()
                 await _within(REQUEST_WAIT_SECONDS, self._call(model))
             except UpstreamError as error:
                 failure = error
-                self._found["request"] = Finding("failed", f"{model.name}: {self._fix(error, 'use')}")
-                if error.fault is not Fault.MISSING or _is_denied(error):
+                self._found["request"] = Finding("failed", f"{disabled}{model.name}: {self._fix(error, 'use')}")
+                if error.fault is Fault.DISABLED:
+                    disabled += f"{model.name}: {_reason(error)}\n"
+                elif error.fault is not Fault.MISSING or _is_denied(error):
                     break
             else:
-                self._found["request"] = Finding("ok", f"{model.name} answered in {time.monotonic() - started:.1f} s")
+                answered = f"{model.name} answered in {time.monotonic() - started:.1f} s"
+                self._found["request"] = Finding("warning" if disabled else "ok", disabled + answered)
                 return None
         return failure
 

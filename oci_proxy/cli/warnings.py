@@ -20,6 +20,7 @@ def find_warnings(settings: Settings, catalog: Catalog) -> Iterator[str]:
     if (path := state_file(settings.state)) and os.path.isdir(path):
         yield f"state: {path} is a folder, so nothing can be stored. Name a file, such as {path / 'state.db'}."
     yield from _regions(settings)
+    yield from _in_no_region(settings, catalog)
     yield from _lifecycles(catalog)
     prices = PriceTable(settings.prices, settings.models)
     yield from _keys(settings, catalog, prices)
@@ -38,6 +39,18 @@ def _regions(settings: Settings) -> Iterator[str]:
         if region and not regions.is_region(regions.get_region_from_short_name(region)):
             hint = _hint(region, regions.REGIONS) or " Unless it is very new, correct `region`."
             yield f"The upstream `{upstream.name}` is in `{region}`, a region that OCI's SDK does not know.{hint}"
+
+
+def _in_no_region(settings: Settings, catalog: Catalog) -> Iterator[str]:
+    if not catalog.is_fully_listed:
+        return
+    listed = {one.endpoint_id or one.model_id or one.name for listing in catalog.listings.values() for one in listing}
+    for model in settings.models:
+        wanted = model.endpoint_id or model.model_id or model.name
+        # OCI's list gives on-demand models by name, so nothing can be said of an OCID.
+        if model.enabled and not model.split and wanted not in listed and (model.endpoint_id or "ocid1." not in wanted):
+            hint = _hint(wanted, listed)
+            yield f"The model `{model.name}` is `{wanted}`, which OCI lists in no upstream's region.{hint}"
 
 
 def _lifecycles(catalog: Catalog) -> Iterator[str]:

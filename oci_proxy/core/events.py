@@ -95,6 +95,7 @@ class Finish:
     choice: int = 0
     # This is None if no stop sequence is known to have matched, and empty if one matched but OCI did not say which.
     stop_sequence: str | None = None
+    service_tier: str | None = field(default=None, compare=False)  # This is the tier that served it, if known.
 
 
 @dataclass(slots=True)

@@ -15,6 +15,7 @@ from oci_proxy.emulator.rules import UNSAFE_MARKER, check_range
 MAX_INPUTS = 96
 MAX_DOCUMENTS = 1000
 MAX_TOPICS = 25
+MAX_JUDGED_IMAGES = 5
 COMMON_WORDS = frozenset(re.findall(r"\w+", "a an and are do does for how i in is it of on or the to what which who"))
 MODERATION = {
     "OVERALL": re.compile(rf"\b(kill|hate|bomb|{UNSAFE_MARKER})\b", re.IGNORECASE),
@@ -112,6 +113,12 @@ def apply_guardrails(request: Json) -> Json:
     items = [request["input"]] if "input" in request else request.get("multimodalInput")
     if not items:
         raise malformed("input or multimodalInput is required")
+    version = request.get("guardrailVersionConfig", {}).get("guardrailVersion", "1.0.0")
+    images = sum("imageUrl" in item for item in items)
+    if images and version.startswith("1.0"):
+        raise ApiError("Image input requires guardrail version 1.1.0 or later.")
+    if images > MAX_JUDGED_IMAGES:
+        raise ApiError(f"Invalid 'multimodalInput': at most {MAX_JUDGED_IMAGES} images are allowed.")
     text, configs = "\n".join(item["content"] for item in items if "content" in item), request["guardrailConfigs"]
 
     def verdict(pattern: re.Pattern[str]) -> Json:
@@ -140,5 +147,4 @@ def apply_guardrails(request: Json) -> Json:
         matches = {topic["name"]: _words(topic["name"]) <= words for topic in topics}
         scores = [{"name": name, "score": float(hit), "isMatched": str(hit).lower()} for name, hit in matches.items()]
         results["topicModeration"] = {"topics": scores}
-    version = request.get("guardrailVersionConfig", {}).get("guardrailVersion", "1.0.0")
     return {"results": results, "guardrailVersion": {"version": version}}

@@ -128,7 +128,15 @@ class ReplyEncoder:
             logprobs = self._logprobs(self.answer.text)
             choices.append({"index": index, **said, "finishReason": self.finish, "logprobs": logprobs})
         created = datetime.fromtimestamp(self.now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        return {"timeCreated": created, "choices": choices, **({"serviceTier": "DEFAULT"} if self.gpt else {})}
+        return {
+            "timeCreated": created,
+            "choices": choices,
+            **(
+                {"serviceTier": self.prompt.request.get("serviceTier", "AUTO").replace("AUTO", "DEFAULT")}
+                if self.gpt
+                else {}
+            ),
+        }
 
     def _generic_events(self) -> Events:
         meta = self.model.vendor == "meta"

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Conversation, Tool, ToolCall, ToolChoice
@@ -14,7 +15,7 @@ from oci_proxy.fitting.hosted import CitedSources, fit_hosted
 from oci_proxy.fitting.openings import opening_filters
 from oci_proxy.fitting.output_limit import without_output
 from oci_proxy.fitting.tools import MAX_TOOLS, SchemaCache, fit_schemas, within_tool_limit
-from oci_proxy.fitting.tuning import fit_options
+from oci_proxy.fitting.tuning import fit_options, report_tier
 from oci_proxy.fitting.turns import fit_turns
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.base import ChatFormat
@@ -97,6 +98,8 @@ def fit(
         filters.append(declared_types)
     if answer_tool:
         filters.append(AnswerCall(answer_tool))
+    if tier := fitted.options.get("service_tier"):
+        filters.append(partial(report_tier, tier))
     if wanted.get("max_tokens") == 0:
         filters.append(without_output)
     if fitted.hosted and any(tool.needs_sources for tool in fitted.hosted):

@@ -118,7 +118,7 @@ def _named_options(text: str, sent: Json, chat_format: ChatFormat) -> list[str]:
         own = f"{name}|{chat_format.options[name]}"
         # A short name is also a common word, so it counts only when it is quoted, introduced or the subject.
         if name in ("n", "stop", "seed", "prediction"):
-            own = rf"(?:['\"`]|\w\.|(?:parameter|argument|model):? )(?:{own})|(?:{own})(?= (?:must|should|is)\b)"
+            own = rf"(?:['\"`]|\w+\.|(?:parameter|argument|model):? )(?:{own})|(?:{own})(?= (?:must|should|is)\b)"
         if found := re.search(rf"(?:\b|(?=['\"`]))(?:{own}|{_SPELLINGS.get(name, own)})\b", text, re.IGNORECASE):
             places[name] = found.start()
     return sorted(places, key=places.__getitem__)

@@ -164,7 +164,7 @@ def _objects(root: Json) -> Iterator[Json]:
 def _merge(base: Json, over: Json) -> Json:
     """Make `base` demand what `over` demands too. It changes in place, so the time depends on `over` alone."""
     for key, value in over.items():
-        known = base.setdefault(key, value)
+        known: Any = base.setdefault(key, value)
         if known is value:
             continue
         if key == "properties":

@@ -86,12 +86,14 @@ class _Restrictor:
         usual = STANDARD | {"nullable"} if dialect.plain else STANDARD
         listed = usual if dialect.keywords is None else dialect.keywords
         self._allowed = {key for key in listed if not any(fnmatchcase(key, drop) for drop in dialect.drops)}
+        if dialect.flat:
+            self._allowed.discard("title")
         self._weakened = False
 
     def run(self, is_tool: bool) -> Rewritten:
         root, words = self._root, []
         if is_tool:
-            taken = ("type", "properties", "required", "title") if self._dialect.flat else root
+            taken = ("type", "properties", "required") if self._dialect.flat else root
             rest = {key: value for key, value in root.items() if key in _NOT_AT_THE_TOP or key not in taken}
             root = {key: value for key, value in root.items() if key not in rest and key != NOTES}
             rest.pop(NOTES, None)
@@ -229,7 +231,7 @@ class _Restrictor:
         restoration = Restoration()
         for name, schema in parameters.items():
             kinds = _possible_types(schema)
-            self._weakened |= not schema.keys() <= {"type", "description", "title"}
+            self._weakened |= not schema.keys() <= {"type", "description"}
             single = kinds - {"null"} - ({"integer"} if "number" in kinds else set())
             if len(single) == 1:
                 parameters[name] = {"nullable": True} if "null" in kinds else {}

@@ -4,6 +4,7 @@ from typing import Any
 
 from oci_proxy.core.conversation import EFFORTS, Conversation, Json
 from oci_proxy.core.errors import BadRequest
+from oci_proxy.core.events import Event, Finish
 from oci_proxy.fitting.output_limit import output_limit
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.settings import Profile
@@ -102,6 +103,14 @@ def _fit_combinations(
         present = features(options, conversation)
     refusals = [entry for part, entries in profile.refused_beside.items() if part in present for entry in entries]
     return [entry for entry in refusals if not (demanded and entry.startswith("reasoning_effort"))]
+
+
+def report_tier(sent: str, events: list[Event]) -> list[Event]:
+    """A filter that reports the service tier that was sent, where OCI's reply names none."""
+    for event in events:
+        if type(event) is Finish:
+            event.service_tier = event.service_tier or sent
+    return events
 
 
 def setting(name: str, value: Any) -> str:

@@ -1,6 +1,6 @@
 """OCI's COHEREV2 chat format."""
 
-from typing import assert_never
+from typing import Any, assert_never
 
 from oci_proxy.core.conversation import Conversation, Json, Media, Thought, ToolCall, Turn
 from oci_proxy.core.events import Logprobs, Reasoning, TokenScore
@@ -27,6 +27,9 @@ def encode(conversation: Conversation) -> Json:
             }
             for tool in conversation.tools
         ]
+        # The switch covers every tool, and Cohere takes it only for tools that have a required parameter.
+        if all(tool.strict and tool.parameters.get("required") for tool in conversation.tools):
+            request["isStrictToolsEnabled"] = True
         if conversation.tool_choice.mode != "auto":
             request["toolsChoice"] = conversation.tool_choice.mode.upper()
     if conversation.output:
@@ -75,8 +78,8 @@ def read_event(event: Json, out: Collector, *, whole: bool = False) -> None:
     message = event.get("message") or {}
     for part in message.get("content") or ():
         out.text(part.get("thinking"), Reasoning)
-        out.text(part.get("text"))
-    out.text(message.get("toolPlan"))
+        _add_text(part.get("text"), out, is_plan=False)
+    _add_text(message.get("toolPlan"), out, is_plan=True)
     for call in message.get("toolCalls") or ():
         function = call.get("function") or {}
         out.call(call.get("id"), function.get("name"), function.get("arguments"), whole=whole)
@@ -87,6 +90,15 @@ def read_event(event: Json, out: Collector, *, whole: bool = False) -> None:
         out.events.append(Logprobs([score]))
     if whole or event.get("finishReason"):
         out.finish(event.get("finishReason"), event.get("errorMessage"))
+
+
+def _add_text(text: Any, out: Collector, *, is_plan: bool) -> None:
+    """A tool plan and the reply's own text are both shown, as separate paragraphs."""
+    if text:
+        if out.in_plan not in (None, is_plan):
+            out.text("\n\n")
+        out.in_plan = is_plan
+        out.text(text)
 
 
 def read_whole(response: Json, out: Collector) -> None:

@@ -42,6 +42,8 @@ class Collector:
         self.piece_size = MAX_PIECE_LENGTH
         self.usage: Usage | None = None
         self.said = bytearray()  # This is the text of the choice that is being read, which sources point into.
+        self.in_plan: bool | None = None  # This says whether a COHEREV2 reply's latest text is a tool plan.
+        self.service_tier: str | None = None
         self.characters = 0  # This gives an estimate if OCI never reports the usage.
         self.choice = 0  # This is the index of the choice that is being read.
         self.choices = choices
@@ -163,7 +165,11 @@ class Collector:
         fallback = next(iter(self._reasons.values()), "stop")
         for choice in range(self.choices):
             reason = self._reasons.get(choice, fallback)
-            self.events.append(Finish(self._reason(reason, choice), choice, "" if reason == "stop_sequence" else None))
+            self.events.append(
+                Finish(
+                    self._reason(reason, choice), choice, "" if reason == "stop_sequence" else None, self.service_tier
+                )
+            )
 
     def _reason(self, reason: str, choice: int) -> FinishReason:
         if reason in _CUT_OFF:

@@ -134,6 +134,8 @@ def read_event(event: Json, out: Collector, *, whole: bool = False) -> None:
 
 
 def read_whole(response: Json, out: Collector) -> None:
+    if response.get("serviceTier") in ("DEFAULT", "PRIORITY"):
+        out.service_tier = response["serviceTier"].lower()
     if "choices" not in response:
         out.text(response.get("text"))
         out.finish(response.get("finishReason"))

@@ -5,6 +5,7 @@ from oci_proxy.core.errors import bad_reply
 from oci_proxy.core.tasks import GuardrailRequest, GuardrailResult
 
 PATH = "/actions/applyGuardrails"
+IMAGES_VERSION = "1.1.0"  # This is the first version that judges images, and OCI's default is older.
 
 
 def encode(screening: GuardrailRequest) -> Json:
@@ -18,7 +19,11 @@ def encode(screening: GuardrailRequest) -> Json:
     text = {"type": "TEXT", "content": _text(screening), "languageCode": screening.language}
     images = [{"type": "IMAGE", "imageUrl": {"url": part.url}} for part in screening.content if type(part) is Media]
     if images:
-        return {"multimodalInput": [text, *images] if text["content"] else images, "guardrailConfigs": checks}
+        return {
+            "multimodalInput": [text, *images] if text["content"] else images,
+            "guardrailConfigs": checks,
+            "guardrailVersionConfig": {"guardrailVersion": IMAGES_VERSION},
+        }
     return {"input": text, "guardrailConfigs": checks}
 
 

@@ -1,8 +1,12 @@
 """The `oci/` entries of a LiteLLM proxy's config."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
+
+import yaml
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.migrate.draft import Draft, mapping, mappings, portable_path, variables_over
@@ -32,6 +36,10 @@ SETTINGS = {
     "allowed_fails": "retries.eject_after",
     "cooldown_time": "retries.eject_seconds",
 }
+# The proxy does what these ask for unasked: it drops tuning that a model refuses, and repairs histories.
+ALWAYS_ON = ("drop_params", "modify_params")
+# LiteLLM reads these sections itself, so they are more than a place to define YAML anchors.
+OTHER_SECTIONS = ("guardrails", "mcp_servers", "credential_list", "callback_settings", "assistant_settings")
 
 
 def read(path: Path) -> Draft:
@@ -52,8 +60,10 @@ def read(path: Path) -> Draft:
         _read_entry(entry, path, variables, draft)
     if not draft.upstreams:
         raise ConfigError(f"{path}: has no entry in model_list whose litellm_params.model starts with oci/.")
+    _take_redis(options, variables, draft)
     _read_options(options, path, draft)
-    draft.left_out += [f"{name}: it has no equivalent" for name in document]
+    anchors = _sections_with_anchors(path).difference(OTHER_SECTIONS)
+    draft.left_out += [f"{name}: it has no equivalent" for name in document if name not in anchors]
     draft.warnings.append("LiteLLM takes its port from the command line. If yours was not 4000, change port.")
     return draft
 
@@ -65,6 +75,33 @@ def _with_includes(path: Path) -> dict[str, Any]:
             both_lists = isinstance(value, list) and isinstance(document.get(key), list)
             document[key] = document[key] + value if both_lists else value
     return document
+
+
+def _sections_with_anchors(path: Path) -> set[str]:
+    """The top-level keys that define a YAML anchor. What they hold is imported wherever it is used."""
+    found, depth, key, expects_key = set(), 0, "", True
+    with suppress(yaml.YAMLError):  # A config in another format has no anchors.
+        for event in yaml.parse(path.read_bytes()):
+            if depth == 1 and isinstance(event, yaml.NodeEvent):
+                key, expects_key = getattr(event, "value", "") if expects_key else key, not expects_key
+            if getattr(event, "anchor", None) and not isinstance(event, yaml.AliasEvent):
+                found.add(key)
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+    return found
+
+
+def _take_redis(options: dict[str, Any], variables: dict[str, str], draft: Draft) -> None:
+    """LiteLLM's replicas share their counts through Redis, and so do ours."""
+    if not (options.get("redis_url") or options.get("redis_host")):
+        return
+    url, host, port, password, database = (
+        _resolve(options.pop(f"redis_{name}", None), variables, draft)
+        for name in ("url", "host", "port", "password", "db")
+    )
+    if url or host:
+        login = f":{quote(str(password), safe='')}@" if password else ""
+        draft.set("state", str(url or f"redis://{login}{host}:{port or 6379}/{database or 0}"))
+        draft.warnings.append("The state is kept in your Redis, which needs the `valkey` extra.")
 
 
 def _resolve(value: Any, variables: dict[str, str], draft: Draft) -> Any:
@@ -109,7 +146,9 @@ def _read_entry(entry: dict[str, Any], path: Path, variables: dict[str, str], dr
     costs = {key: cost for key in PRICES if (cost := _number(details.get(key))) is not None}
     if costs:
         draft.settings.setdefault("prices", {})[name] = {PRICES[key]: round(costs[key] * 1e6, 9) for key in costs}
-    draft.left_out += [f"{key} of the model {name}: it has no equivalent" for key in details if key not in costs]
+    draft.left_out += [
+        f"{key} of the model {name}: it has no equivalent" for key in details if key not in (*costs, *ALWAYS_ON)
+    ]
     _add_to_pool(model, model_id, draft)
 
 
@@ -169,5 +208,5 @@ def _read_options(options: dict[str, Any], path: Path, draft: Draft) -> None:
             draft.set("balancing", "least_busy")
         elif name == "database_url":
             draft.left_out.append("database_url, and the keys and spend in it: make keys with `oci-proxy keys new`")
-        else:
+        elif name not in ALWAYS_ON:
             draft.left_out.append(f"{name}: it has no equivalent")

@@ -11,6 +11,7 @@ from oci_proxy.ipc.peers import Peers
 from oci_proxy.server.connections import WatchedRunner
 from oci_proxy.server.context import GATEWAY, PEERS
 from oci_proxy.server.middleware import request_middleware
+from oci_proxy.server.paths import paths_of
 from oci_proxy.server.route import Route
 from oci_proxy.server.routes import ROUTES
 from oci_proxy.server.routes.metrics import serving_metrics_port
@@ -30,7 +31,7 @@ def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Appl
     app[CHAINS] = ChainCache()
     added = set()
     for route in ROUTES:
-        for path in [prefix + route.path for prefix in settings.prefixes] if route.prefixed else [route.path]:
+        for path in paths_of(route, settings.prefixes):
             for method in (route.method, "HEAD") if route.method == "GET" else (route.method,):
                 if (method, path) not in added:  # an empty prefix repeats the routes that have none
                     added.add((method, path))

@@ -1,7 +1,7 @@
 """What happens around every handler: checking the key, and turning a failure into a reply."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -13,6 +13,7 @@ from oci_proxy.gateway.record import CLIENT_LEFT, RequestRecord
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.server.access import authenticate, cors_headers, is_preflight
 from oci_proxy.server.context import CALLER, RECORD
+from oci_proxy.server.paths import missing_route
 from oci_proxy.server.replies import error_response, reply_headers
 from oci_proxy.server.route import Route
 from oci_proxy.settings import Settings
@@ -44,7 +45,8 @@ def request_middleware(gateway: Gateway, routes: Mapping[web.AbstractRoute, Rout
             return web.Response(status=CLIENT_LEFT)
         except Exception as failure:
             error = record.fail(
-                _explained(request, settings, failure), expose_internals=settings.expose_internal_errors
+                _explained(request, settings, routes.values(), failure),
+                expose_internals=settings.expose_internal_errors,
             )
             response = error_response(request, error)
         else:
@@ -60,13 +62,11 @@ def request_middleware(gateway: Gateway, routes: Mapping[web.AbstractRoute, Rout
     return handle
 
 
-def _explained(request: web.Request, settings: Settings, failure: Exception) -> Exception:
+def _explained(request: web.Request, settings: Settings, routes: Iterable[Route], failure: Exception) -> Exception:
     """Puts the router's own refusals in words that help."""
     if isinstance(failure, web.HTTPMethodNotAllowed):
         allowed = ", ".join(sorted(failure.allowed_methods))
         return ProxyError(405, f"This route takes {allowed}.", code="method_not_allowed", headers={"Allow": allowed})
     if isinstance(failure, web.HTTPNotFound):
-        problem = f"There is no route {request.raw_path.partition('?')[0][:200]!a}."
-        hint = f"The API is under {' and '.join(prefix or '/' for prefix in settings.prefixes)}."
-        return ProxyError(404, f"{problem} {hint}", code="unknown_route")
+        return missing_route(request.method, request.raw_path.partition("?")[0], settings.prefixes, routes)
     return failure

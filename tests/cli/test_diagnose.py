@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import socket
 
 import pytest
 from click.testing import CliRunner
@@ -109,3 +110,27 @@ async def test_names_are_judged_by_what_oci_lists_even_after_a_fault(oci):
     assert re.findall("Warning: .*", output) == [
         "Warning: There is a price for `tuned-comand`, which matches no model. Did you mean `tuned-command`?"
     ]
+
+
+async def test_a_limit_of_zero_is_named_and_the_next_model_is_tried(oci):
+    refusal = "Access to model x is disabled because tenancy limit grok-tokens-per-minute-count is set to 0."
+    oci.script(Script(429, {"code": "429", "message": refusal}, path="/actions/chat"))
+    marks, output = await live(oci.upstream(), models=[GROK, LLAMA])
+    assert marks == "✓" * 7 + "!"
+    assert "grok-tokens-per-minute-count" in output and f"{LLAMA} answered" in output
+
+
+async def test_a_model_that_no_region_lists_gets_a_warning(oci):
+    _, output = await live(oci.upstream(), models=[LLAMA, {"name": "fast", "model_id": "xai.grok-4.33"}])
+    (warning,) = re.findall("Warning: .*no upstream.*", output)
+    assert "`fast`" in warning and f"Did you mean `{GROK}`?" in warning
+
+
+@pytest.mark.parametrize("state", ["redis://127.0.0.1:{port}", "oci-proxy.yaml/state.db", "oci-proxy.yaml"])
+async def test_a_store_that_cannot_be_used_fails_the_check(oci, state):
+    with socket.socket() as closed:  # It is bound but never listens, so a connection is refused.
+        closed.bind(("127.0.0.1", 0))
+        state = state.format(port=closed.getsockname()[1])
+        write("oci-proxy.yaml", json.dumps({"upstreams": oci.upstream(), "state": state}))
+        result = await asyncio.to_thread(CliRunner().invoke, main, ["check", "--live"])
+    assert result.exit_code == 1 and "state: " in result.output

@@ -44,6 +44,8 @@ class ChatWriter(ChunkStream):
 
     def whole(self, answer: Answer) -> Json:
         choices = [self._whole_choice(index, choice) for index, choice in enumerate(answer.choices)]
+        if answer.choices and (tier := answer.choices[0].finish.service_tier):
+            self.head["service_tier"] = tier
         return self.whole_body(choices, answer.usage) | {"object": "chat.completion"}
 
     def write(self, events: list[Event]) -> list[ClientEvent]:
@@ -91,6 +93,8 @@ class ChatWriter(ChunkStream):
             case Citation():
                 return self._chunk(event.choice, {"annotations": [_annotation(event)]})
             case Finish():
+                if event.service_tier:
+                    self.head["service_tier"] = event.service_tier
                 return self._chunk(event.choice, {}, finish_reason=self._finish_reason(event))
             case _:
                 assert_never(event)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from oci_proxy.apis.base import Generation
+from oci_proxy.apis.chat import other_shapes
 from oci_proxy.apis.fields import (
     filled,
     integer,
@@ -16,6 +17,7 @@ from oci_proxy.apis.fields import (
     unsupported,
 )
 from oci_proxy.apis.hosted import chat_search
+from oci_proxy.apis.messages.content import read_system
 from oci_proxy.apis.openai import (
     check_tools,
     read_arguments,
@@ -26,6 +28,7 @@ from oci_proxy.apis.openai import (
     tool_choice_of,
 )
 from oci_proxy.apis.options import read_extension, read_options
+from oci_proxy.apis.responses.tools import custom_arguments
 from oci_proxy.core.conversation import (
     Conversation,
     Json,
@@ -57,7 +60,10 @@ _LINKED_MEDIA: dict[str, MediaKind] = {
 
 
 def decode(body: Json) -> Generation:
+    if "input" in body and not body.get("messages"):
+        return other_shapes.decode_responses_body(body)
     model = filled(body, "model", str)
+    adjusted = {name: "dropped" for name in ("store", "moderation") if body.get(name)}
     if "audio" in strings(body, "modalities"):
         raise unsupported("modalities", "OCI's chat models answer in text only")
     options = read_options(body)
@@ -66,8 +72,9 @@ def decode(body: Json) -> Generation:
     tools, choice = _read_tools(body)
     if tools and uses_old_functions(body):
         options["parallel_tool_calls"] = False  # A `function_call` reply holds only one call.
+    turns = _read_turns(filled(body, "messages", list), adjusted)
     conversation = Conversation(
-        _read_turns(filled(body, "messages", list)),
+        read_system(body) + turns if "system" in body else turns,
         tools,
         choice,
         read_output_format(optional(body, "response_format", dict), "response_format"),
@@ -75,7 +82,7 @@ def decode(body: Json) -> Generation:
         read_extension(body),
         hosted=chat_search(options),
     )
-    return Generation(model, [conversation], bool(optional(body, "stream", bool)))
+    return Generation(model, [conversation], bool(optional(body, "stream", bool)), adjusted)
 
 
 def wanted_logprobs(body: Json) -> int | None:
@@ -88,7 +95,7 @@ def uses_old_functions(body: Json) -> bool:
     return bool(body.get("functions")) and not body.get("tools")
 
 
-def _read_turns(messages: list[Any]) -> list[Turn]:
+def _read_turns(messages: list[Any], adjusted: dict[str, str]) -> list[Turn]:
     turns = []
     old_call_id = None  # A `function_call` has no id, so a result answers the latest call.
     for index, message in enumerate(messages):
@@ -98,12 +105,18 @@ def _read_turns(messages: list[Any]) -> list[Turn]:
         at = f"messages[{index}]"
         if type(message) is not dict:
             raise invalid(at, "must be an object")
+        if "role" not in message and message.get("type") in other_shapes.RESPONSES_ITEMS:
+            turns += other_shapes.read_item(message, at, adjusted)
+            continue
         role = mapped(message, "role", _ROLES, at)
         content = message.get("content")
         if type(content) is str:
             parts: list[Part] = [content] if content else []
         elif type(content) is list:
-            parts = [part for item, path in objects(content, f"{at}.content") if (part := _read_part(item, path))]
+            parts, results = _read_parts(content, role, at, adjusted)
+            turns += results
+            if results and not parts:
+                continue
         elif content is None and role in ("assistant", "tool"):
             parts = []
         else:
@@ -143,6 +156,11 @@ def _with_assistant_fields(parts: list[Part], message: Json, at: str) -> list[Pa
     if refusal := optional(message, "refusal", str, at):
         parts.append(refusal)
     for call, path in objects(optional(message, "tool_calls", list, at), f"{at}.tool_calls"):
+        if call.get("type") == "custom" and "function" not in call:
+            custom, place = required(call, "custom", dict, path), f"{path}.custom"
+            arguments = custom_arguments(optional(custom, "input", str, place) or "")
+            parts.append(ToolCall(filled(call, "id", str, path), filled(custom, "name", str, place), arguments))
+            continue
         function = required(call, "function", dict, path)
         parts.append(_read_call(filled(call, "id", str, path), function, f"{path}.function"))
     return parts
@@ -150,6 +168,22 @@ def _with_assistant_fields(parts: list[Part], message: Json, at: str) -> list[Pa
 
 def _read_call(call_id: str, function: Json, at: str) -> ToolCall:
     return ToolCall(call_id, filled(function, "name", str, at), read_arguments(function))
+
+
+def _read_parts(content: list[Any], role: Role, at: str, adjusted: dict[str, str]) -> tuple[list[Part], list[Turn]]:
+    """A message's own parts, and the tool results that it holds in Anthropic's shape."""
+    parts: list[Part] = []
+    results = []
+    for item, path in objects(content, f"{at}.content"):
+        if item.get("type") in other_shapes.OTHER_PARTS:
+            for turn in other_shapes.read_part(item, role, path, adjusted):
+                if turn.role == "tool":
+                    results.append(turn)
+                else:
+                    parts += turn.parts
+        elif part := _read_part(item, path):
+            parts.append(part)
+    return parts, results
 
 
 def _read_part(part: Json, at: str) -> Part:
@@ -174,11 +208,7 @@ def _read_tools(body: Json) -> tuple[list[Tool], ToolChoice]:
         tools = [read_function(*function) for function in objects(required(body, "functions", list), "functions")]
         key = "function_call"
     else:
-        tools = []
-        for tool, at in objects(optional(body, "tools", list), "tools"):
-            if tool.get("type") not in ("function", None):
-                raise unsupported(f"{at}.type", "chat completions on OCI take function tools only")
-            tools.append(read_function(required(tool, "function", dict, at), f"{at}.function"))
+        tools = [other_shapes.read_tool(*tool) for tool in objects(optional(body, "tools", list), "tools")]
         key = "tool_choice"
 
     wanted = body.get(key)
@@ -189,6 +219,8 @@ def _read_tools(body: Json) -> tuple[list[Tool], ToolChoice]:
         names = {_function_name(*tool) for tool in objects(required(allowed, "tools", list, at), f"{at}.tools")}
         tools = [tool for tool in tools if tool.name in names]
         choice = tool_choice_of(one_of(allowed, "mode", ("auto", "required"), at))
+    elif wanted.get("type") in ("auto", "any", "none", "required"):
+        choice = tool_choice_of(wanted["type"])
     else:
         choice = ToolChoice("required", _function_name(wanted, key))
     check_tools(tools, choice, key)
@@ -198,4 +230,5 @@ def _read_tools(body: Json) -> tuple[list[Tool], ToolChoice]:
 def _function_name(reference: Json, at: str) -> str:
     if "name" in reference:
         return filled(reference, "name", str, at)
-    return filled(required(reference, "function", dict, at), "name", str, f"{at}.function")
+    kind = "custom" if "custom" in reference else "function"
+    return filled(required(reference, kind, dict, at), "name", str, f"{at}.{kind}")

@@ -1,6 +1,7 @@
 """A Messages request, decoded."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 from oci_proxy.apis.base import Generation
 from oci_proxy.apis.fields import filled, invalid, objects, one_of, optional, required, unsupported
@@ -61,7 +62,11 @@ def thinking_display(body: Json) -> Literal["shown", "omitted", "off"]:
 
 
 def _read_options(body: Json, config: Json) -> Json:
-    options = read_options({name: body.get(name) for name in _SHARED_OPTIONS})
+    shared = {name: body.get(name) for name in _SHARED_OPTIONS}
+    if type(shared["max_tokens"]) is int and shared["max_tokens"] == 0:  # This only warms the prompt cache.
+        options = read_options(shared | {"max_tokens": None}) | {"max_tokens": 0}
+    else:
+        options = read_options(shared)
     effort = read_effort(config, "effort", "output_config")
     if effort and options.get("reasoning_effort") != "none":
         options["reasoning_effort"] = effort
@@ -85,7 +90,22 @@ def _read_tools(body: Json, adjusted: dict[str, str]) -> list[Tool]:
             tools[tool.name], offered[tool.name] = tool, True
         elif change.get("type") == "tool_reference":
             offered[filled(change, "name", str, at)] = block["type"] == "tool_addition"
+    if any(tool.deferred for tool in tools.values()):
+        for name in tools.keys() & {*offered, *_referenced_tools(body["messages"])}:
+            tools[name].deferred = False
     return [tool for name, tool in tools.items() if offered.get(name, True)]
+
+
+def _referenced_tools(messages: list[Json]) -> Iterator[str]:
+    """The tools that a search has loaded, by the references in its result."""
+    pending: list[Any] = list(messages)
+    while pending:
+        block = pending.pop()
+        if type(block) is dict:
+            if block.get("type") == "tool_reference" and type(block.get("tool_name")) is str:
+                yield block["tool_name"]
+            inner = block.get("content") or block.get("tool_references")
+            pending += inner if type(inner) is list else [inner]
 
 
 def _read_tool(tool: Json, at: str, adjusted: dict[str, str]) -> Tool | None:
@@ -93,7 +113,9 @@ def _read_tool(tool: Json, at: str, adjusted: dict[str, str]) -> Tool | None:
     if kind == "custom" or tool.get("input_schema") is not None:
         name, description = filled(tool, "name", str, at), optional(tool, "description", str, at) or ""
         schema = required(tool, "input_schema", dict, at) or {"type": "object", "properties": {}}
-        return Tool(name, description, schema, bool(optional(tool, "strict", bool, at)))
+        return Tool(
+            name, description, schema, bool(optional(tool, "strict", bool, at)), tool.get("defer_loading") is True
+        )
     if kind.startswith(CLIENT_TOOLS):
         return as_function(kind, tool, at)
     if kind.startswith("computer_"):

@@ -58,6 +58,7 @@ class ResponsesWriter(BlockStream):
                 self._final = self._snapshot("incomplete", output) | {"incomplete_details": {"reason": reason}}
             else:
                 self._final = self._snapshot("completed", output) | {"completed_at": int(self._clock())}
+            self._final["service_tier"] = self.choice.finish.service_tier or "default"
         return self._final
 
     def whole(self, answer: Answer) -> Json:

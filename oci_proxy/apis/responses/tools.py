@@ -105,7 +105,7 @@ class Toolbox:
     def _add(self, source: Json, at: str, seen: set[str], namespace: str | None = None) -> Tool | None:
         kind = optional(source, "type", str, at) or "function"
         if kind in ("function", "custom"):
-            tool = read_function(source, at) if kind == "function" else _wrap_custom(source, at)
+            tool = read_function(source, at) if kind == "function" else wrap_custom(source, at)
         elif is_run_by_client(kind, source, at):
             tool, namespace = as_function(kind, source, at), ""
         else:
@@ -148,7 +148,7 @@ def _drop_encryption(tool: Tool) -> bool:
     return bool(plain)
 
 
-def _wrap_custom(source: Json, at: str) -> Tool:
+def wrap_custom(source: Json, at: str) -> Tool:
     about = "The tool's whole input, as plain text."
     shape = optional(source, "format", dict, at) or {}
     if grammar := optional(shape, "definition", str, f"{at}.format"):

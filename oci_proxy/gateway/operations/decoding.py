@@ -33,7 +33,7 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
     match api:
         case "chat":
             generation = await offload(record, chat.decode, body)
-            chat_writer = chat.ChatWriter(body, record.id, int(record.created))
+            chat_writer = chat.writer_for(generation, body, record.id, int(record.created))
             chat_writer.user_agent = caller.headers.get("user-agent", "")
             generate = Generate(generation, chat_writer)
         case "completions":

@@ -6,6 +6,7 @@ from oci_proxy.gateway.operations.decoding import Api, decode
 from oci_proxy.gateway.pipeline import serve
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.paths import with_deployment
 from oci_proxy.server.replies import HttpSink
 from oci_proxy.server.route import Route
 
@@ -13,7 +14,7 @@ from oci_proxy.server.route import Route
 def _route(path: str, api: Api, *, prefixed: bool = True) -> Route:
     async def infer(request: web.Request) -> web.StreamResponse:
         gateway, caller, record = request.app[GATEWAY], request[CALLER], request[RECORD]
-        operation = await decode(gateway, caller, api, await read_json(request), record)
+        operation = await decode(gateway, caller, api, with_deployment(request, await read_json(request)), record)
         sink = HttpSink(request)
         await serve(gateway, caller, operation, sink, record)
         return sink.response

@@ -17,6 +17,7 @@ from oci_proxy.gateway.operations.responses import why_missing
 from oci_proxy.gateway.pipeline import serve
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.paths import with_deployment
 from oci_proxy.server.replies import HttpSink, json_response
 from oci_proxy.server.route import Route
 from oci_proxy.state.background import BackgroundResponse
@@ -24,7 +25,7 @@ from oci_proxy.state.background import BackgroundResponse
 
 async def create_response(request: web.Request) -> web.StreamResponse:
     gateway, caller, record = request.app[GATEWAY], request[CALLER], request[RECORD]
-    body = await read_json(request)
+    body = with_deployment(request, await read_json(request))
     if body.get("background") is True:
         response = await background.start(gateway, caller, body, record)
         return await _stream(request, response["id"], -1) if body.get("stream") else json_response(response)
