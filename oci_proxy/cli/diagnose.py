@@ -201,7 +201,12 @@ class Diagnosis:
         self._found["request"] = Finding("skipped", "it serves no such model; name one with --model")
         models = [one for model in models for one in [share for share, _ in self._catalog.shares(model)] or [model]]
         served = [model for model in models if not model.upstreams or self._upstream.name in model.upstreams]
-        return served[:MODELS_TRIED]
+        native = [
+            model for model in served if model.profile.kind != "speech" and model.profile.api_format != "responses"
+        ]
+        if served and not native:
+            self._found["request"] = Finding("skipped", "this check calls only models of OCI's native API")
+        return native[:MODELS_TRIED]
 
     async def _call(self, model: ServedModel) -> None:
         path, body = _tiny_request(model, self._settings)

@@ -22,6 +22,7 @@ def find_warnings(settings: Settings, catalog: Catalog) -> Iterator[str]:
     yield from _regions(settings)
     yield from _in_no_region(settings, catalog)
     yield from _lifecycles(catalog)
+    yield from _hosted_tools(settings, catalog)
     prices = PriceTable(settings.prices, settings.models)
     yield from _keys(settings, catalog, prices)
     if not settings.allow_unlisted_models:
@@ -58,6 +59,21 @@ def _lifecycles(catalog: Catalog) -> Iterator[str]:
         stages = {"deprecated_at": "is deprecated from", "retires_at": "retires on"}
         if dates := [f"{stages[name]} {date:%Y-%m-%d}" for name, date in model.dates.items()]:
             yield f"The model `{model.name}` {' and '.join(dates)}."
+
+
+def _hosted_tools(settings: Settings, catalog: Catalog) -> Iterator[str]:
+    name = settings.hosted_tools.search_model
+    wanted = name or any(key.vector_stores for key in settings.api_keys)
+    if wanted and not any(upstream.project_id for upstream in settings.upstreams):
+        yield "`search_model` and `vector_stores` have no effect, since no upstream has a `project_id`."
+    if not name:
+        return
+    try:
+        profile = catalog.find(name).profile
+    except ProxyError:
+        profile = Families().profile(ModelDefinition(name=name))  # Discovery may yet find it.
+    if "web_search" not in profile.hosted_tools:
+        yield f"hosted_tools.search_model: OCI runs no web search for `{name}`. Name a Grok model."
 
 
 def _keys(settings: Settings, catalog: Catalog, prices: PriceTable) -> Iterator[str]:

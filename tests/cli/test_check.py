@@ -108,6 +108,11 @@ def test_a_price_given_by_model_id_gets_no_warning(check, priced):
     ("settings", "warning"),
     [
         ({"state": "."}, "is a folder"),
+        ({"hosted_tools": {"search_model": "xai.grok-4.3"}}, "no upstream has a `project_id`"),
+        (
+            {"hosted_tools": {"search_model": "grok"}, "upstreams": [BEARER | {"project_id": "ocid1.a"}]},
+            "runs no web search for `grok`",
+        ),
         ({"api_keys": [{"name": "old", "key": "a", "expires": "2020-01-31"}]}, "`old` expired on 2020-01-31"),
         ({"api_keys": [{"key": "a", "models": ["xai.*", "mata.*"]}]}, "may use `mata.*`, which matches no model that"),
         ({"api_keys": [{"key": "a", "models": ["fsat"]}], "models": [FAST]}, "Did you mean `fast`?"),

@@ -78,6 +78,7 @@ async def test_speech_that_cannot_be_made_is_refused_by_name(proxy, oci):
     assert "No voice today" in (await proxy.post("/v1/audio/speech", SPEECH)).error["message"]
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # The package marks translations so.
 async def test_a_chat_model_transcribes_and_translates(proxy, oci):
     audio, asked = proxy.openai.audio, {"model": GEMINI, "file": ("Tide.WAV", AUDIO)}
     transcript = await audio.transcriptions.create(**asked, language="de", prompt="Ebbe", timestamp_granularities=[])

@@ -6,7 +6,7 @@ import anthropic
 import pytest
 
 from oci_proxy.emulator import Script, Switches
-from tests.support.hosted import kinds, respond
+from tests.support.hosted import kinds, respond, served
 from tests.support.proxy import COHERE, GEMINI, GPT_OSS, GROK, LLAMA
 
 MULTI_AGENT = "xai.grok-4.20-multi-agent"
@@ -44,9 +44,11 @@ async def hosted(start_hosted):
 
 
 @pytest.fixture
-def claude(stack):
+async def claude(stack):
+    shared = await stack.enter_async_context(anthropic.AsyncAnthropic(base_url="http://127.0.0.1", api_key="EMPTY"))
+
     async def ask(proxy, *, key="EMPTY", **fields):
-        client = await stack.enter_async_context(anthropic.AsyncAnthropic(base_url=proxy.url, api_key=key))
+        client = shared.with_options(base_url=proxy.url, api_key=key)
         request = {"model": GROK, "max_tokens": 500, "messages": QUESTION} | fields
         async with client.beta.messages.stream(**request) as stream:
             streamed = await stream.get_final_message()
@@ -119,8 +121,8 @@ async def test_each_tool_runs_and_its_work_is_replayed_on_any_model(start_hosted
 
 
 async def test_other_requests_stay_native_and_functions_work_beside_a_hosted_tool(hosted, oci):
-    await respond(hosted, model=GROK, input="Hello", tools=[STOCK])
-    await respond(hosted, model=GROK, input="Hello", tools=[SEARCH], tool_choice="none")
+    await served(hosted, model=GROK, input="Hello", tools=[STOCK])
+    await served(hosted, model=GROK, input="Hello", tools=[SEARCH], tool_choice="none")
     assert {sent.path for sent in oci.requests} == {"/20231130/actions/chat"}
 
     asked = {"model": GEMINI, "tools": [STOCK, CODE], "stream": True}
@@ -228,7 +230,7 @@ async def test_no_id_reaches_things_that_oci_stores(start_hosted, oci):
     assert (keyless.status, oci.requests) == (403, [])
 
     extras = {"oci": {"store": True, "conversation": "secret"}, "metadata": {"memory_subject_id": "secret"}}
-    await respond(proxy, model=GROK, input="Hi", tools=[CODE | {"file_ids": ["secret"]}], key=KEY, **extras)
+    await served(proxy, model=GROK, input="Hi", tools=[CODE | {"file_ids": ["secret"]}], key=KEY, **extras)
     assert (b"secret" in oci.requests[0].body, oci.requests[0].json["store"]) == (False, False)
 
 
@@ -240,7 +242,7 @@ async def test_an_mcp_call_waits_for_approval(hosted):
         decision = {"type": "mcp_approval_response", "approval_request_id": request["id"], "approve": approve}
         second = await respond(hosted, model=GROK, input=[decision], tools=tools, previous_response_id=first["id"])
         assert kinds(second["output"]) == items
-        await respond(hosted, model=LLAMA, input="Thanks.", previous_response_id=second["id"])
+        await served(hosted, model=LLAMA, input="Thanks.", previous_response_id=second["id"])
 
 
 async def test_only_upstreams_with_a_project_are_used_and_a_store_keeps_its_region(start_proxy, start_oci, oci):
@@ -251,10 +253,10 @@ async def test_only_upstreams_with_a_project_are_used_and_a_store_keeps_its_regi
         oci.upstream(name="near", project_id=oci.project.id, priority=1),
     ]
     proxy = await start_proxy(upstreams=upstreams, api_keys=KEYS, retries={"attempts": 0, "eject_after": 1})
-    await respond(proxy, model=GROK, input="Hi", tools=[FILES], key=KEY)
+    await served(proxy, model=GROK, input="Hi", tools=[FILES], key=KEY)
     assert (plain.requests, far.requests) == ([], [])
 
-    await respond(proxy, model=GROK, input="Hi", tools=[SEARCH], key=KEY)
+    await served(proxy, model=GROK, input="Hi", tools=[SEARCH], key=KEY)
     assert (plain.requests, [sent.reason for sent in far.requests]) == ([], ["Invalid OpenAI project"])
     assert not proxy.gateway.config.pool.members[1].health.is_ejected(GROK)
 
@@ -338,7 +340,7 @@ async def test_residency_holds_for_the_search_model_and_for_the_project(start_pr
     for key in (KEY, OTHER_KEY):
         message = await claude(proxy, key=key, model=LLAMA, tools=[CLAUDE_SEARCH])
         assert message.content[1].content.error_code == "unavailable"
-    await respond(proxy, model=GROK, input="Run some code.", tools=[CODE], key=OTHER_KEY)
+    await served(proxy, model=GROK, input="Run some code.", tools=[CODE], key=OTHER_KEY)
     assert (oci.requests, len(plain.requests)) == ([], 1)
 
 
@@ -356,3 +358,12 @@ async def test_a_search_works_in_the_background_and_after_a_compaction(hosted):
         asked = {"model": GROK, "input": "And high tide?", "tools": [SEARCH], "previous_response_id": first["id"]}
         output = (await respond(hosted, stream=True, **asked, **fields))["output"]
         assert kinds(output) == ["compaction"] * (fields is compacting) + ["web_search_call", "message"]
+
+
+async def test_a_throttled_call_is_sent_again_even_with_an_mcp_server(start_hosted, oci):
+    proxy = await start_hosted(retries={"attempts": 2})
+    oci.script(Script(429))
+    await served(proxy, model=GROK, input="Hi", tools=[MCP])
+    assert [(sent.path, sent.status) for sent in oci.requests] == [
+        ("/openai/v1/responses", code) for code in (429, 200)
+    ]

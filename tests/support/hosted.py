@@ -34,9 +34,14 @@ def streamed_response(stream):
     return check_hosted_response(response)
 
 
-async def respond(proxy, *, key=None, **body):
+async def served(proxy, *, key=None, **body):
     result = await proxy.post("/v1/responses", body, key=key)
     assert result.status == 200, result.body
+    return result
+
+
+async def respond(proxy, **body):
+    result = await served(proxy, **body)
     return streamed_response(result.body) if body.get("stream") else check_hosted_response(result.json)
 
 
