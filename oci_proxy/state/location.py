@@ -5,7 +5,7 @@ from pathlib import Path
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.state.sqlite import SqliteStore
-from oci_proxy.state.store import Store
+from oci_proxy.state.store import BulkStore
 
 
 def state_file(setting: str | None) -> Path | None:
@@ -18,7 +18,7 @@ def state_file(setting: str | None) -> Path | None:
     return Path(home, "oci-proxy", "state.db").absolute()
 
 
-def make_store(setting: str | None, timeout: float, read_only: bool = False) -> Store:
+def make_store(setting: str | None, timeout: float, read_only: bool = False) -> BulkStore:
     """Does not connect yet."""
     if path := state_file(setting):
         return SqliteStore(path, timeout, read_only)

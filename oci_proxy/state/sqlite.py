@@ -4,11 +4,11 @@ import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from oci_proxy.state.store import StoreError, T, Transaction, is_current
+from oci_proxy.state.store import Row, StoreError, T, Transaction, is_current
 
 APPLICATION_ID = int.from_bytes(b"OCIP")
 MAX_NAMES_PER_QUERY = 500
@@ -39,6 +39,32 @@ class SqliteStore:
                     self.close()
                     raise StoreError(getattr(error, "strerror", None) or str(error)) from error
                 time.sleep(0.001)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[tuple[int, Iterator[Row]]]:
+        with self._whole("BEGIN") as (db, version):
+            query = "SELECT name, CAST(value AS BLOB) FROM state ORDER BY name"
+            yield version, db.execute(query) if version else iter(())
+
+    def replace_all(self, version: int, rows: Iterator[Row], check: Callable[[Iterator[str]], None]) -> None:
+        with self._whole("BEGIN IMMEDIATE") as (db, _):
+            _set_version(db, version)
+            check(name for (name,) in db.execute("SELECT name FROM state"))
+            db.execute("DELETE FROM state")
+            db.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", rows)
+
+    @contextmanager
+    def _whole(self, begin: str) -> Iterator[tuple[sqlite3.Connection, int]]:
+        """One long transaction. It is never repeated, so it waits for the lock in SQLite's own way."""
+        self.transact(lambda tx: None, ())  # Connects.
+        assert self._connection
+        try:
+            with self._connection as db:
+                db.execute(f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}")
+                db.execute(begin)
+                yield db, db.execute("PRAGMA user_version").fetchone()[0]
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
 
     def close(self) -> None:
         if self._connection:
@@ -134,11 +160,15 @@ def _transact(db: sqlite3.Connection, work: Callable[[Transaction], T], writing:
     return result
 
 
+def _set_version(db: sqlite3.Connection, version: int) -> None:
+    db.execute("CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, value BLOB NOT NULL)")
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.execute(f"PRAGMA user_version = {version:d}")
+
+
 def _write(db: sqlite3.Connection, tx: Transaction, old_version: int) -> None:
     if tx.version != old_version:
-        db.execute("CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, value BLOB NOT NULL)")
-        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {tx.version:d}")
+        _set_version(db, tx.version)
     if gone := [(name,) for name, value in tx.changes.items() if value is None]:
         db.executemany("DELETE FROM state WHERE name = ?", gone)
     if kept := [row for row in tx.changes.items() if row[1] is not None]:

@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
 import orjson
@@ -13,6 +14,7 @@ from oci_proxy.core.errors import ProxyError
 from oci_proxy.state.row_shapes import is_sound
 
 T = TypeVar("T")
+Row = tuple[str, bytes]
 
 # An expiring row starts with this mark and twelve digits of Unix time. No JSON starts that way.
 EXPIRING = b"@"
@@ -131,6 +133,16 @@ class Store(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+class BulkStore(Store, Protocol):
+    """A store that can also be read or written whole, for backups."""
+
+    def snapshot(self) -> AbstractContextManager[tuple[int, Iterator[Row]]]:
+        """The format's number and every row, as they were at one moment. Others may go on writing."""
+
+    def replace_all(self, version: int, rows: Iterator[Row], check: Callable[[Iterator[str]], None]) -> None:
+        """Swap the whole content in one step. If `rows` raises, or `check` on the present names, nothing changes."""
 
 
 def _begin(tx: Transaction) -> None:

@@ -3,22 +3,28 @@
 import os
 import random
 import re
+import secrets
 import ssl
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
 import valkey
 
 from oci_proxy.core.errors import ConfigError
-from oci_proxy.state.store import EXPIRING, StoreError, T, Transaction
+from oci_proxy.state.store import EXPIRING, Row, StoreError, T, Transaction, is_current
 
 FORMAT = "oci-proxy:format"
 ROWS = "oci-proxy:rows"  # a hash
 NAMES = "oci-proxy:names"  # a sorted set, for their order
 GUARD = "oci-proxy:guard:"
 GUARD_SECONDS = 60  # A guard's key matters only when it changes, so it need not pile up.
+DRAFT = "oci-proxy:draft:"  # the copy that an export reads, or that an import builds
+DRAFT_SECONDS = 3600  # A draft that a killed command leaves behind goes by itself.
+PAGE_ROWS = 200
 # The server joins a page, since the library takes microseconds to read each item of a reply.
 SCAN_ROWS = """
 local names = redis.call('ZRANGEBYLEX', KEYS[1], ARGV[1], ARGV[2], 'LIMIT', 0, ARGV[3])
@@ -63,7 +69,7 @@ class ValkeyStore:
         guard_keys = [GUARD + guard for guard in guards]
         deadline = time.monotonic() + self._timeout
         self._first_names = ()
-        try:
+        with self._explained():
             while True:
                 version = self._begin(guard_keys)
                 tx = Transaction(self, version)
@@ -73,9 +79,67 @@ class ValkeyStore:
                 if time.monotonic() > deadline:
                     raise StoreError("other replicas kept changing the same rows")
                 time.sleep(random.uniform(0, 0.002))
+
+    @contextmanager
+    def snapshot(self) -> Iterator[tuple[int, Iterator[Row]]]:
+        with self._drafting() as (copy, _):
+            self._begin([])
+            self._send(("UNWATCH",))
+            version, *_ = self._atomically(("GET", FORMAT), ("COPY", ROWS, copy), ("EXPIRE", copy, DRAFT_SECONDS)) or ()
+            is_current(int(version or 0))  # Refuses a newer format.
+            yield int(version or 0), self._all_rows(copy)
+
+    def replace_all(self, version: int, rows: Iterator[Row], check: Callable[[Iterator[str]], None]) -> None:
+        with self._drafting() as (new_rows, new_names):
+            is_current(self._begin([]))  # Refuses a newer format.
+            check(self._all_names())  # Before the work, so that a refusal is quick.
+            self._send(("UNWATCH",))
+            swap: list[Command] = []
+            while page := dict(islice(rows, PAGE_ROWS)):
+                keep = [("EXPIRE", key, DRAFT_SECONDS) for key in (new_rows, new_names)]
+                self._atomically(*_writes(page, new_rows, new_names), *keep)
+                swap = [("RENAME", new_rows, ROWS), ("RENAME", new_names, NAMES), ("PERSIST", ROWS), ("PERSIST", NAMES)]
+            # Every transaction watches FORMAT, so one that read the old rows runs again on the new.
+            while True:
+                self._send(("WATCH", NAMES))
+                check(self._all_names())
+                if self._atomically(("UNLINK", ROWS, NAMES), *swap, ("SET", FORMAT, version)) is not None:
+                    return
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except (valkey.ValkeyError, OSError) as error:
             self.close()
             raise StoreError(_cause(error)) from error
+
+    @contextmanager
+    def _drafting(self) -> Iterator[tuple[str, str]]:
+        """Two scratch keys, for rows and for their names."""
+        draft = DRAFT + secrets.token_hex(8)
+        try:
+            yield f"{draft}:rows", f"{draft}:names"
+        except valkey.ValkeyError as error:  # An OSError here is the backup file's, and is the caller's to explain.
+            raise StoreError(_cause(error)) from error
+        finally:
+            self.close()
+            with suppress(valkey.ValkeyError):
+                self._send(("UNLINK", f"{draft}:rows", f"{draft}:names"))
+
+    def _all_rows(self, key: str) -> Iterator[Row]:
+        cursor = b"0"
+        while True:
+            (cursor, page), _ = self._send(("HSCAN", key, cursor, "COUNT", PAGE_ROWS), ("EXPIRE", key, DRAFT_SECONDS))
+            yield from zip((name.decode() for name in page[::2]), page[1::2], strict=True)
+            if cursor == b"0":
+                return
+
+    def _all_names(self) -> Iterator[str]:
+        low = b""
+        while names := self.scan(low, b"\xff", PAGE_ROWS):
+            yield from names
+            low = names[-1].encode() + b"\0"
 
     def close(self) -> None:
         self._used = False
@@ -99,6 +163,8 @@ class ValkeyStore:
         commands: list[Command] = [("UNWATCH",), ("WATCH", FORMAT, *guard_keys), ("GET", FORMAT)]
         if self._first_names:
             commands.append(("HMGET", ROWS, *self._first_names))
+        if not self._used:
+            self._refuse_cluster()
         try:
             replies = self._send(*commands)
         except valkey.ConnectionError:
@@ -110,26 +176,43 @@ class ValkeyStore:
         self._used = True
         return int(version or 0)
 
+    def _refuse_cluster(self) -> None:
+        """A transaction spans several keys, which a cluster keeps on different nodes."""
+        with suppress(valkey.ResponseError):  # A server too old to know HELLO.
+            (facts,) = self._send(("HELLO",))
+            if b"cluster" in (facts.values() if isinstance(facts, dict) else facts):
+                raise StoreError("the server is in cluster mode, which is not supported; use one that is not sharded")
+
     def _commit(self, tx: Transaction, old_version: int, guard_keys: list[str]) -> bool:
         commands: list[Command] = [("SET", FORMAT, tx.version)] if tx.version != old_version else []
         if gone := [name for name, value in tx.changes.items() if value is None]:
             commands += [("HDEL", ROWS, *gone), ("ZREM", NAMES, *gone)]
         if kept := {name: value for name, value in tx.changes.items() if value is not None}:
-            commands.append(("HSET", ROWS, *(part for row in kept.items() for part in row)))
-            commands.append(("ZADD", NAMES, *(part for name in kept for part in ("0", name))))
+            commands += _writes(kept, ROWS, NAMES)
         if commands:
             expiring = [GUARD + name for name, value in kept.items() if value[:1] == EXPIRING]
             commands += [("SET", key, 0, "EX", GUARD_SECONDS) for key in {*guard_keys, *expiring}]
-        replies = self._send(("MULTI",), *commands, ("EXEC",))[-1]
+        return self._atomically(*commands) is not None
+
+    def _atomically(self, *commands: Command) -> list[Any] | None:
+        """The replies, or None if a watched key had changed and nothing was done."""
+        replies: list[Any] | None = self._send(("MULTI",), *commands, ("EXEC",))[-1]
         for reply in replies or ():
             if isinstance(reply, Exception):
                 raise reply
-        return replies is not None
+        return replies
 
     def _send(self, *commands: Command) -> list[Any]:
         """One round trip. The bare connection never retries, which could apply a commit twice."""
         self._connection.send_packed_command(self._connection.pack_commands(commands))
         return [self._connection.read_response() for _ in commands]
+
+
+def _writes(rows: dict[str, bytes], rows_key: str, names_key: str) -> list[Command]:
+    return [
+        ("HSET", rows_key, *(part for row in rows.items() for part in row)),
+        ("ZADD", names_key, *(part for name in rows for part in ("0", name))),
+    ]
 
 
 def _cause(error: Exception) -> str:

@@ -238,6 +238,7 @@ def test_a_transaction_that_lost_a_race_runs_again_on_fresh_rows_in_fewer_trips(
         tx.put("n", seen[-1] + 1)
 
     with closing(make_store(server_url, 30)) as ours, closing(make_store(server_url, 30)) as rival:
+        ours.transact(lambda tx: None, ())  # Connects.
         send = ours._send
         monkeypatch.setattr(ours, "_send", lambda *commands: trips.append(commands[-1][0]) or send(*commands))
         ours.transact(add, ["n"])
