@@ -1,4 +1,4 @@
-"""Times `oci-proxy usage` on a month of 500,000 rows: `python -m benchmarks.usage`."""
+"""Times `oci-proxy usage` on a month of 500,000 hourly rows: `python -m benchmarks.usage`."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from pathlib import Path
 import click
 import orjson
 
-from oci_proxy.state.ledger import COST, HOUR, PREFIX, Counts, Labels, row_name
+from oci_proxy.state.ledger import COST, FORMAT_1_HOURS, HOUR, Counts, Labels, add, row_names
 from oci_proxy.state.location import make_store
 from oci_proxy.state.store import Transaction, transact
 
@@ -37,6 +37,8 @@ def _rows(count: int, old_format: bool) -> Iterator[tuple[str, Counts]]:
         for upstream in (["chicago"] if old_format else ["chicago", "frankfurt"])
         for user in range(1 if old_format else 5)
     ]
+    days: dict[str, Counts] = {}
+    month: dict[str, Counts] = {}
     for hour in range(HOURS):
         start = START + hour * HOUR
         for labels in chance.sample(everyone, count // HOURS + (hour < count % HOURS)):
@@ -58,9 +60,15 @@ def _rows(count: int, old_format: bool) -> Iterator[tuple[str, Counts]]:
                 0,
             ]
             if old_format:
-                yield f"{PREFIX}{start:012d}/{orjson.dumps(labels[:2]).decode()}", counts[: COST + 1]
+                yield f"{FORMAT_1_HOURS}{start:012d}/{orjson.dumps(labels[:2]).decode()}", counts[: COST + 1]
             else:
-                yield row_name(start, labels), counts
+                of_hour, of_day, of_month = row_names(start, labels)
+                days[of_day], month[of_month] = add(days.get(of_day), counts), add(month.get(of_month), counts)
+                yield of_hour, counts
+        if hour % 24 == 23:
+            yield from days.items()
+            days.clear()
+    yield from month.items()
 
 
 def _fill(location: str, count: int, old_format: bool) -> None:

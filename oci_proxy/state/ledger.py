@@ -1,4 +1,7 @@
-"""Writes usage down by hour, key, model, team, upstream and end user. `reports` reads it."""
+"""Writes usage down by hour, key, model, team, upstream and end user. `reports` reads it.
+
+Each count goes in a row for its hour, its day and its month, so that a long period is read from few rows.
+"""
 
 import time
 from collections.abc import Sequence
@@ -14,7 +17,9 @@ from oci_proxy.state.prices import PriceTable
 from oci_proxy.state.store import Transaction
 
 HOUR = 3600
-PREFIX = "usage/"
+DAY = 24 * HOUR
+FORMAT_1_HOURS = "usage/"  # Digits follow it, so these rows sort apart from the others.
+HOURS, DAYS, MONTHS = "usage/hour/", "usage/day/", "usage/month/"
 END_USERS = "users/"
 OTHER_USERS = "(other)"
 MAX_NAME = 256
@@ -114,14 +119,21 @@ def add(total: Counts | None, counts: Counts) -> Counts:
     return list(map(plus, total, counts))
 
 
-def row_name(hour: int, labels: Labels) -> str:
-    storable = [label[:MAX_NAME].encode(errors="replace").decode() for label in labels]
-    return f"{PREFIX}{hour:012d}/{orjson.dumps(storable).decode()}"
+def month_of(moment: int) -> int:
+    """The start of its month."""
+    return moment - moment % DAY - (time.gmtime(moment).tm_mday - 1) * DAY
+
+
+def row_names(hour: int, labels: Labels) -> list[str]:
+    stored = orjson.dumps([label[:MAX_NAME].encode(errors="replace").decode() for label in labels]).decode()
+    starts = ((HOURS, hour), (DAYS, hour - hour % DAY), (MONTHS, month_of(hour)))
+    return [f"{prefix}{start:012d}/{stored}" for prefix, start in starts]
 
 
 def write(tx: Transaction, lines: Lines, max_users: int) -> None:
     """Adds the lines to their rows. The accounts of their owners must be among the guards."""
-    named = [(row_name(hour, labels), counts) for hour, labels, counts in _bound_users(tx, lines, max_users)]
+    bounded = _bound_users(tx, lines, max_users)
+    named = [(name, counts) for hour, labels, counts in bounded for name in row_names(hour, labels)]
     rows = tx.get_many([name for name, _ in named])
     for name, counts in named:
         rows[name] = add(rows.get(name), counts)

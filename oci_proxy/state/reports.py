@@ -14,12 +14,23 @@ from typing import Any
 
 import orjson
 
-from oci_proxy.state.ledger import COLUMNS, COST, HOUR, PREFIX, Counts, Labels
+from oci_proxy.state.ledger import (
+    COLUMNS,
+    COST,
+    DAY,
+    DAYS,
+    FORMAT_1_HOURS,
+    HOUR,
+    HOURS,
+    MONTHS,
+    Counts,
+    Labels,
+    month_of,
+)
 from oci_proxy.state.store import MAX_TIME, StoreError, Transaction
 
 GROUPS = ("team", "key", "user", "model", "upstream", "day", "hour")
 FORMAT_1_WIDTH = COST + 1
-LABELS_AT = len(f"{PREFIX}{0:012d}/")
 PAGE_ROWS = 2000  # few enough that a report never holds up a server
 MAX_UNSUMMED_ROWS = 100_000
 MAX_REMEMBERED_LABELS = 100_000
@@ -46,9 +57,9 @@ def report(tx: Transaction, query: Query) -> list[UsageRow]:
     totals: dict[tuple[Any, ...], Counts] = {}
     sorter = _Sorter(query)
     try:
-        for start, end in _slices(tx, query):
+        for prefix, start, end in _slices(tx, query):
             when = {"hour": start, "day": time.strftime("%Y-%m-%d", time.gmtime(start))}
-            for labels, counts in _sum_slice(tx, sorter, start, end):
+            for labels, counts in _sum_slice(tx, sorter, prefix, start, end):
                 by_name = when | dict(zip(sorter.names, labels, strict=True))
                 group = tuple([by_name[name] for name in query.group_by])
                 totals[group] = _add(totals[group], counts) if group in totals else counts
@@ -107,22 +118,38 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _slices(tx: Transaction, query: Query) -> Iterator[tuple[int, int]]:
-    """The hours or days that have rows, or the whole period if the groups do not go by time."""
+def _spans(query: Query) -> list[tuple[str, int, int]]:
+    """Covers the period once, with the longest kinds of row that fit it and its groups."""
     start = int(min(max(query.start, 0), MAX_TIME)) // HOUR * HOUR
-    end = math.ceil(min(max(query.end, 0), MAX_TIME))
-    step = HOUR if "hour" in query.group_by else 24 * HOUR if "day" in query.group_by else MAX_TIME
-    while start < end and (names := tx.names(PREFIX, f"{start:012d}", f"{end:012d}", limit=1)):
-        first = int(names[0].split("/")[1])
-        start = min((first // step + 1) * step, end)
-        yield first, start
+    end = math.ceil(min(max(query.end, 0), MAX_TIME - HOUR) / HOUR) * HOUR
+    spans = [(FORMAT_1_HOURS, start, end)]
+    first_day, last_day = start + -start % DAY, end - end % DAY
+    if "hour" in query.group_by or first_day >= last_day:
+        return [*spans, (HOURS, start, end)]
+    spans += [(HOURS, start, first_day), (HOURS, last_day, end)]
+    first_month, last_month = month_of(month_of(first_day - 1) + 31 * DAY), month_of(last_day)
+    if "day" in query.group_by or first_month >= last_month:
+        return [*spans, (DAYS, first_day, last_day)]
+    return [*spans, (DAYS, first_day, first_month), (MONTHS, first_month, last_month), (DAYS, last_month, last_day)]
 
 
-def _sum_slice(tx: Transaction, sorter: _Sorter, start: int, end: int) -> Iterator[tuple[Sequence[str], Counts]]:
-    unsummed = 0
-    for names, values in tx.pages(PREFIX, f"{start:012d}", f"{end:012d}", PAGE_ROWS):
+def _slices(tx: Transaction, query: Query) -> Iterator[tuple[str, int, int]]:
+    """The hours or days that have rows, or whole spans if the groups do not go by time."""
+    step = HOUR if "hour" in query.group_by else DAY if "day" in query.group_by else MAX_TIME
+    for prefix, start, end in _spans(query):
+        while start < end and (names := tx.names(prefix, f"{start:012d}", f"{end:012d}", limit=1)):
+            first = int(names[0].removeprefix(prefix).partition("/")[0])
+            start = min((first // step + 1) * step, end)
+            yield prefix, first, start
+
+
+def _sum_slice(
+    tx: Transaction, sorter: _Sorter, prefix: str, start: int, end: int
+) -> Iterator[tuple[Sequence[str], Counts]]:
+    unsummed, labels_at = 0, len(f"{prefix}{start:012d}/")
+    for names, values in tx.pages(prefix, f"{start:012d}", f"{end:012d}", PAGE_ROWS):
         for name, value in zip(names, values, strict=True):
-            sorter[name[LABELS_AT:]].append(value)
+            sorter[name[labels_at:]].append(value)
         if (unsummed := unsummed + len(names)) >= MAX_UNSUMMED_ROWS:
             yield from sorter.sums()
             unsummed = 0

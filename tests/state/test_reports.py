@@ -67,6 +67,18 @@ async def test_any_grouping_equals_a_plain_count(state, clock, monkeypatch):
         assert [(tuple(row[name] for name in groups), row["input_tokens"]) for row in rows] == sorted(expected.items())
 
 
+async def test_any_period_counts_each_of_its_hours_once(start, tmp_path, clock):
+    state, chance = await start(tmp_path / "state.db"), random.Random(5)
+    edges = [START + days * DAY + hours * 3600 for days in (0, 1, 2, 32, 33, 60, 61) for hours in (-13, -12, 0, 11, 12)]
+    for moment in edges:
+        clock.now = moment
+        state.settle(entry(1))
+    for _ in range(150):
+        low, high = sorted(chance.choice(edges) + chance.choice([0, 1]) for _ in range(2))
+        rows = await state.report(Query(low, high, ()))
+        assert reports.total(rows)["requests"] == sum(low - 3600 < moment < high for moment in edges)
+
+
 async def test_rows_of_format_1_add_up_with_new_ones_and_their_zero_is_unpriced(start, location):
     def write_old(tx):
         for model, cost in (("m", 0.5), ("free", 0.0), ("old", 0.25)):
