@@ -2,9 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import orjson
 import structlog
@@ -16,6 +17,7 @@ from oci_proxy.core.sse import ClientEvent
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.decoding import decode
+from oci_proxy.gateway.operations.generation import Generate
 from oci_proxy.gateway.pipeline import serve, settle
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
@@ -44,6 +46,8 @@ async def start(gateway: Gateway, caller: Caller, body: Json, asking: RequestRec
     record = replace(asking, id=f"req_{MARK}{secrets.token_hex(12)}", attempts=[])
     operation = await decode(gateway, caller, "responses", body | {"stream": True}, record)
     run = _Run(gateway, caller, record, is_streamed)
+    assert isinstance(operation, Generate) and operation.before_end
+    operation.before_end = partial(run.save_if_wanted, operation.before_end)
     asking.metered, asking.memory, asking.api = False, None, "responses_background"
     task = asyncio.create_task(run.run(operation))
     gateway.unattended.add(task)
@@ -100,6 +104,12 @@ class _Run:
                 settle(self._gateway, self._caller, self._record)
             if not self.outcome.done():
                 self.outcome.set_result(StoreError("it lost the lease of a background response"))
+
+    async def save_if_wanted(self, save: Callable[[], Awaitable[None]]) -> None:
+        """An answer that ends just after its cancellation must not join its conversation."""
+        if not await self._stored.append([], self._written):
+            raise ConnectionAbortedError
+        await save()
 
     async def reply(self, body: Json) -> None:
         raise TypeError("A background response always runs as a stream.")

@@ -73,6 +73,17 @@ async def test_cancelling_from_another_worker_hangs_up_on_oci(proxy, start_proxy
     assert (oci.requests[-1].abandoned, (await ended(proxy, response_id))["status"]) == (True, "cancelled")
 
 
+async def test_an_answer_that_ends_just_after_its_cancellation_is_not_kept(proxy, oci):
+    oci.script(Script(hold=(release := asyncio.Event())))
+    conversation = await proxy.openai.conversations.create()
+    response_id = (await create(proxy, background=True, conversation=conversation.id))["id"]
+    await proxy.openai.responses.cancel(response_id)
+    release.set()
+    await until(lambda: not proxy.gateway.unattended)
+    assert (await proxy.openai.conversations.items.list(conversation.id)).data == []
+    assert (await post(proxy, previous_response_id=response_id)).status == 400
+
+
 async def test_deleting_one_that_runs_stops_it(proxy, oci):
     oci.script(Script(events=[oci_text("There are")], end="hang"))
     response_id = (await create(proxy, background=True))["id"]

@@ -108,6 +108,10 @@ async def test_an_unknown_item_is_named(proxy):
     assert "'telepathy_call'" in result.error["message"]
 
 
+async def test_a_namespace_with_a_huge_name_is_refused(proxy):
+    assert (await post(proxy, tools=[SHOP | {"name": "n" * 257}])).error["param"] == "tools[0].name"
+
+
 def test_no_spoiled_item_or_tool_gives_anything_but_a_400():
     calls = [{"call_id": tool["type"]} | call_fields(tool["type"], "{}") for tool in TOOLS]
     skilled = {"type": "shell", "environment": {"type": "local", "skills": [{"name": "a", "path": "/a"}]}}

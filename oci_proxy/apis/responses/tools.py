@@ -9,6 +9,7 @@ from oci_proxy.apis.responses.client_tools import ARGUMENT_FIELDS, as_function, 
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json, Tool, ToolChoice
 
+_MAX_NAMESPACE_LENGTH = 256  # It is copied into the name of each of its tools.
 _MODES = ("auto", "none", "required")
 
 
@@ -43,6 +44,8 @@ class Toolbox:
                 self._add(tool, at, seen)
                 continue
             namespace, purpose = filled(tool, "name", str, at), optional(tool, "description", str, at)
+            if len(namespace) > _MAX_NAMESPACE_LENGTH:
+                raise invalid(f"{at}.name", f"must have at most {_MAX_NAMESPACE_LENGTH} characters")
             for member, place in objects(required(tool, "tools", list, at), f"{at}.tools"):
                 added = self._add(member, place, seen, namespace)
                 if added and purpose:  # A namespace's description can be pages long, so only its first tool carries it.
