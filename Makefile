@@ -34,7 +34,7 @@ docs: $(VENV)/.dev
 	$(BIN)/python -m tools.docs
 
 # Real client libraries, in an environment of their own. Needs Node.js.
-test-clients: .venv-clients/.installed tests/clients/node_modules/.installed
+test-clients: .venv-clients/.installed tests/clients/node_modules/.installed tests/clients/mcp/node_modules/.installed
 	.venv-clients/bin/python -m pytest -q -rs -n 2 tests/clients/test_*.py $(ARGS)
 
 test-live: $(VENV)/.dev
@@ -90,4 +90,8 @@ $(VENV)/.run $(VENV)/.dev: $(VENV)/.%: requirements/%.txt setup.cfg | $(BIN)/pyt
 
 tests/clients/node_modules/.installed: tests/clients/package.json
 	cd tests/clients && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error
+	@touch $@
+
+tests/clients/mcp/node_modules/.installed: tests/clients/mcp/package.json
+	cd tests/clients/mcp && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error
 	@touch $@
