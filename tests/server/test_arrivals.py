@@ -161,3 +161,11 @@ async def test_a_dedicated_reasoning_model_has_room_to_think(start_proxy, oci):
     name = "cohere.command-a-reasoning"
     proxy = await start_proxy(models=[{"name": name, "endpoint_id": oci.models[name].endpoint_id}])
     assert content(await proxy.chat(model=name)) and sent(oci)["maxTokens"] == 32_000
+
+
+async def test_a_denied_list_of_imported_models_is_logged_with_its_policy(start_proxy, oci, logs):
+    denied = {"code": "NotAuthorizedOrNotFound", "message": "Authorization failed or requested resource not found."}
+    oci.script(Script(404, denied, path="/importedModels"))
+    await start_proxy(discovery=True)
+    (line,) = [line for line in logs if line["event"] == "imported_models_not_listed"]
+    assert "inspect generative-ai-imported-model" in line["advice"]
