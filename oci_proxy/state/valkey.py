@@ -85,7 +85,7 @@ class ValkeyStore:
         with self._drafting() as (copy, _):
             self._begin([])
             self._send(("UNWATCH",))
-            version, *_ = self._atomically(("GET", FORMAT), ("COPY", ROWS, copy), ("EXPIRE", copy, DRAFT_SECONDS)) or ()
+            version, *_ = self._atomically(("GET", FORMAT), ("COPY", ROWS, copy), ("EXPIRE", copy, DRAFT_SECONDS)) or []
             is_current(int(version or 0))  # Refuses a newer format.
             yield int(version or 0), self._all_rows(copy)
 
