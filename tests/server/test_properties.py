@@ -76,7 +76,15 @@ BODIES = {
         "input": [{"type": "text", "text": "a"}, {"type": "image_url", "image_url": {"url": PNG}}],
         "language": "en",
     },
+    "speech": {"model": "xai.grok-tts", "input": "Hi", "voice": "ash", "response_format": "pcm", "speed": 1},
 }
+FORM_APIS = ("transcriptions", "translations")
+FORM = (
+    b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\n%b\r\n'
+    b'--b\r\nContent-Disposition: form-data; name="temperature"\r\n\r\n0.5\r\n'
+    b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.mp3"\r\n'
+    b"Content-Type: audio/mpeg\r\nContent-Length: 3\r\n\r\nabc\r\n--b--\r\n"
+) % GEMINI.encode()
 
 
 @pytest.mark.parametrize("api", BODIES)
@@ -96,8 +104,22 @@ async def test_no_json_body_gives_a_500(proxy, logs, api):
     assert {200, 400} <= statuses
 
 
+@pytest.mark.filterwarnings("ignore::aiohttp.BadContentDispositionHeader", "ignore::aiohttp.BadContentDispositionParam")
+@pytest.mark.parametrize("api", FORM_APIS)
+async def test_no_form_gives_a_500(proxy, logs, api):
+    chance, statuses = random.Random(api), set()
+    for _ in range(100):
+        at, noise = chance.randrange(len(FORM)), chance.choice([b"", b"\xff", b"\r\n", b'"', b"9", b"--b", b";"])
+        body = FORM[:at] + noise + FORM[at + chance.choice([0, 1, 9, 999]) :]
+        reply = await proxy.post(f"/v1/audio/{api}", body, headers={"Content-Type": "multipart/form-data; boundary=b"})
+        statuses.add(reply.status)
+        assert statuses <= {200, 400, 404}, (body, logs)
+        logs.clear()
+    assert {200, 400} <= statuses
+
+
 def test_every_route_that_calls_oci_is_covered(transport):
-    assert {route.api for route in ROUTES if route.metered} - {"playground"} <= BODIES.keys()
+    assert {route.api for route in ROUTES if route.metered} - {"playground"} <= {*BODIES, *FORM_APIS}
 
 
 def anonymous(value):
