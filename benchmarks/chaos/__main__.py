@@ -15,15 +15,15 @@ from benchmarks.chaos.faults import FAULTS
 from benchmarks.chaos.run import BLACKOUT_REQUESTS, EVENTS, Plan, Result, Run
 
 TRANSPORTS = ("thread", "asyncio")
-FULL = Plan(requests=20_000, restarts=4, waits_for_idle=True)
+FULL = Plan(requests=100_000, restarts=4, waits_for_idle=True)
 SHORT = Plan(requests=1_000, restarts=1, waits_for_idle=False)
-TIME_LIMIT = 1800  # seconds
+TIME_LIMIT = 3600  # seconds
 PAGE = Path(__file__).parents[2] / "docs/reliability.md"
 BEGIN, END = "<!-- chaos figures -->\n", "<!-- end of chaos figures -->\n"
 
 
 @click.command()
-@click.option("--short", is_flag=True, help="A twentieth of the requests, for CI.")
+@click.option("--short", is_flag=True, help="A hundredth of the requests, for CI.")
 @click.option("--transport", "transports", type=click.Choice(TRANSPORTS), multiple=True, default=TRANSPORTS)
 @click.option("--seed", default=1, show_default=True, help="For the choice of requests and faults.")
 @click.option("--write-docs", is_flag=True, help="Put the figures of a full run that passes into docs/reliability.md.")

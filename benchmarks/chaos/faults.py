@@ -3,10 +3,13 @@
 from collections import Counter
 from random import Random
 
-from oci_proxy.emulator import Emulator, Script
+from oci_proxy.emulator import Emulator, Quota, Script
 
 FAILURE_RATE = 0.7  # of a faulty region's calls
 STALL_WEIGHT = 0.15  # a stall holds a client for seconds, so there are fewer
+PACED_SHARE = 0.2  # of the calls, whose tokens come one by one; that costs far more CPU than all at once
+TOKEN_INTERVAL = 0.001
+TIGHT_QUOTAS = (Quota(5, window=1), Quota(5, "fixed", window=1), Quota(500, "sliding", "tokens", window=1))
 
 FAULTS = {
     "throttles": [Script(429), Script(429, headers={"Retry-After": "1"})],
@@ -27,22 +30,31 @@ FAULTS = {
 
 
 class Region(Emulator):
-    """An emulator that fails most calls, in ways chosen at random, while `is_faulty` is set."""
+    """An emulator that fails most calls, in ways chosen at random, while `is_faulty` is set.
+
+    While `is_hung` is set, it answers none.
+    """
 
     def __init__(self, name: str, rng: Random, injected: Counter[str]) -> None:
-        super().__init__(token_interval=0.001)
+        super().__init__()
         self.name = name
-        self.is_faulty = False
+        self.is_faulty = self.is_hung = False
         self._rng, self._injected = rng, injected
 
     async def heal(self) -> None:
-        self.is_faulty = False
+        self.is_faulty = self.is_hung = False
+        self.set_quotas()
         if not self._runner:
             await self.start()
 
     def _next_script(self, path: str) -> Script:
-        if not self.is_faulty or "/actions/" not in path or self._rng.random() > FAILURE_RATE:
+        if "/actions/" not in path or self.scripts:
             return super()._next_script(path)
+        if self.is_hung:
+            self._injected["calls to a hung region"] += 1
+            return Script(delay=3600)
+        if not self.is_faulty or self._rng.random() > FAILURE_RATE:
+            return Script(interval=TOKEN_INTERVAL if self._rng.random() < PACED_SHARE else 0)
         [kind] = self._rng.choices(list(FAULTS), [STALL_WEIGHT if kind == "stalls" else 1 for kind in FAULTS])
         self._injected[kind] += 1
         return self._rng.choice(FAULTS[kind])

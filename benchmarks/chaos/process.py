@@ -32,6 +32,7 @@ class ProxyProcess:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.process = process
         self.events: list[dict[str, Any]] = []  # the log; a line that is not JSON is the event `text`
+        self.keeps_successes = True  # A long run would fill the memory with the lines of requests that went well.
         self._changed = asyncio.Event()
         self._reading = asyncio.create_task(self._read_log())
 
@@ -58,6 +59,8 @@ class ProxyProcess:
     async def _read_log(self) -> None:
         assert self.process.stdout
         async for line in self.process.stdout:
+            if not self.keeps_successes and b'"status":200,' in line:
+                continue
             try:
                 self.events.append(json.loads(line))
             except ValueError:

@@ -9,15 +9,16 @@ from collections import Counter
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import cycle
 from pathlib import Path
 from random import Random
 from typing import Any
 
 from benchmarks.chaos.cases import MODELS, Outcome, plain_chat, random_case
-from benchmarks.chaos.faults import FAULTS, Region
+from benchmarks.chaos.faults import FAULTS, TIGHT_QUOTAS, Region
 from benchmarks.chaos.process import ProxyProcess, ResourceUsage
 from benchmarks.chaos.traffic import Traffic
-from oci_proxy.emulator import Script
+from oci_proxy.emulator import Quota, Script
 from oci_proxy.process.memory import RELEASE_AFTER
 from oci_proxy.upstream.sending import IDLE_SECONDS
 
@@ -32,7 +33,9 @@ RELOAD_INTERVAL = 1
 MEMORY_GROWTH = 1.1  # allowed, since an allocator keeps some of what is freed
 BLACKOUT_REQUESTS = 200
 RETRY_BUDGET, RETRY_RESERVE = 0.2, 10
-EVENTS = ("outages", "reloads", "refused reloads", "restarts")
+SCARCE_QUOTA = Quota(5, window=1)  # for each region
+SCARCE_REQUESTS = 120
+EVENTS = ("outages", "calls to a hung region", "refusals by a quota", "reloads", "refused reloads", "restarts")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +86,7 @@ class Run:
         self._processes: list[ProxyProcess] = []
         self._problems: list[str] = []
         self._healthy = self._regions[0]
+        self._ailments = cycle(("outage", "hang", "quota", "faults"))
 
     @property
     def _proxy(self) -> ProxyProcess:
@@ -102,12 +106,14 @@ class Run:
             await self._stage(requests // 8, self._restart_often())
             await self._stage(requests * 3 // 8, self._reload_often(2))
             baseline = await self._baseline()
-            await self._stage(requests // 4, self._reload_often(requests // 1000))
+            await self._stage(requests // 4, self._reload_often(min(20, requests // 1000)))
             await self._stage(requests // 4, asyncio.sleep(0))
             final = await self._settle(baseline)
+            await self._scarcity()
             blackout_calls = await self._blackout()
             await self._stop_proxy()
         self._check_logs()
+        self._injected["refusals by a quota"] = sum(region.throttled.total() for region in self._regions)
         outcomes, seconds = self._traffic.outcomes, time.monotonic() - started
         return Result(
             outcomes, self._injected, baseline, final, blackout_calls, seconds, self._problems, self._traffic.examples
@@ -126,9 +132,7 @@ class Run:
             others = self._rng.sample([region for region in self._regions if region is not self._healthy], 2)
             for region in others:
                 region.is_faulty = True
-            if not self._injected["outages"] or self._rng.random() < 0.3:
-                self._injected["outages"] += 1
-                await others[0].stop()
+            await self._afflict(others[0])
             if await _is_set_within(ending, FAULT_SECONDS):
                 return
             successor = self._rng.choice(others)
@@ -140,6 +144,18 @@ class Run:
                 await asyncio.sleep(0.05)
             self._healthy = successor
             await others[others[0] is successor].heal()
+
+    async def _afflict(self, region: Region) -> None:
+        """One of the two sick regions takes the lasting kinds of trouble in turn."""
+        match next(self._ailments):
+            case "outage":
+                self._injected["outages"] += 1
+                await region.stop()
+            case "hang":
+                region.is_hung = True
+            case "quota":
+                region.is_faulty = False
+                region.set_quotas(self._rng.choice(TIGHT_QUOTAS))
 
     def _write_config(self, workers: int = 1, discovery: bool = True) -> None:
         keys = [{"name": "chaos", "key": KEY, "requests_per_minute": 10**6}, f"sk-{self._rng.random()}"]
@@ -163,6 +179,7 @@ class Run:
         self._processes.append(
             await ProxyProcess.start(["serve", "--config=config.json"], self._folder, self._listener)
         )
+        self._proxy.keeps_successes = False
         self._stack.push_async_callback(self._proxy.aclose)
         await self._proxy.wait_for("listening")
 
@@ -216,6 +233,17 @@ class Run:
             await asyncio.sleep(0.2)
         await self._reload()
         return usage
+
+    async def _scarcity(self) -> None:
+        """With more demand than all the regions' quotas allow, requests wait, and none fails."""
+        for region in self._regions:
+            region.set_quotas(SCARCE_QUOTA)
+        traffic = Traffic(self._url, KEY, plain_chat, self._rng, CLIENTS)
+        await traffic.drive(SCARCE_REQUESTS)
+        self._traffic.outcomes += traffic.outcomes
+        self._traffic.examples += traffic.examples
+        await self._heal_all()
+        await self._reload()
 
     async def _blackout(self) -> int:
         """With every region failing, each request gets an error, and retries stay within their budget."""

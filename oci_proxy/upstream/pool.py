@@ -56,6 +56,7 @@ class Pool:
         self.chance = chance
         # A request's time-out also runs before its call begins.
         self._hang_seconds = min(HANG_SECONDS, 0.8 * (settings.limits.request_timeout or math.inf))
+        self._has_tiers = len({upstream.priority for upstream in settings.upstreams}) > 1
         self._least_busy = settings.balancing == "least_busy"
         self._retry_budget = float(RETRY_RESERVE)
         self._credits: dict[str, Counter[Member]] = {}  # by model, least recently used first
@@ -107,6 +108,8 @@ class Pool:
 
     def _in_turn(self, model: str, members: list[Member]) -> list[Member]:
         credits = self._credits_for(model)
+        if members and not self._has_tiers:
+            return self._rotate(members, credits)
         tiers = groupby(sorted(members, key=_priority), _priority)
         return [member for _, tier in tiers for member in self._rotate(list(tier), credits)]
 
