@@ -4,6 +4,7 @@ import asyncio
 import os
 import platform
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,11 +13,12 @@ import click
 
 from benchmarks.chaos.cases import Outcome
 from benchmarks.chaos.faults import FAULTS
-from benchmarks.chaos.run import BLACKOUT_REQUESTS, EVENTS, Plan, Result, Run
+from benchmarks.chaos.run import BLACKOUT_REQUESTS, EVENTS, SILENCE_TIMEOUT, Plan, Result, Run
 
 TRANSPORTS = ("thread", "asyncio")
 FULL = Plan(requests=100_000, restarts=4, waits_for_idle=True)
 SHORT = Plan(requests=1_000, restarts=1, waits_for_idle=False)
+STALL_STEP = 0.1
 TIME_LIMIT = 3600  # seconds
 PAGE = Path(__file__).parents[2] / "docs/reliability.md"
 BEGIN, END = "<!-- chaos figures -->\n", "<!-- end of chaos figures -->\n"
@@ -52,9 +54,21 @@ def main(short: bool, transports: tuple[str, ...], seed: int, write_docs: bool) 
 async def run_all(transports: tuple[str, ...], plan: Plan, seed: int) -> dict[str, Result]:
     """Side by side, since much of a run is waiting."""
     click.echo(f"Sending at least {plan.requests:,} requests on each of: {', '.join(transports)}.", err=True)
+    watching = asyncio.create_task(_warn_of_stalls())
     async with asyncio.timeout(TIME_LIMIT), asyncio.TaskGroup() as group:
         runs = {transport: group.create_task(Run(transport, plan, seed).run()) for transport in transports}
+    watching.cancel()
     return {transport: run.result() for transport, run in runs.items()}
+
+
+async def _warn_of_stalls() -> None:
+    """The regions run on this loop. While it stalls, even the healthy one is silent, and promises may break."""
+    while True:
+        before = time.monotonic()
+        await asyncio.sleep(STALL_STEP)
+        if (stall := time.monotonic() - before - STALL_STEP) > SILENCE_TIMEOUT / 2:
+            when = time.strftime("%H:%M:%S", time.gmtime())
+            click.echo(f"The emulated regions stalled for {stall:.1f} s at {when} UTC. Is the machine busy?", err=True)
 
 
 def table(results: dict[str, Result]) -> str:

@@ -26,6 +26,7 @@ KEY = "sk-chaos"
 CLIENTS = 48
 DISCONNECT_RATE = 0.08
 SILENCE_TIMEOUT = 2
+QUOTA_WAIT = 60  # Clients that never retry must be let wait for as long as a quota takes.
 EJECT_SECONDS = 0.1
 RECOVERY_SECONDS = 8 * EJECT_SECONDS + 0.5  # the longest ejection, and time for its probe
 FAULT_SECONDS = 2  # seconds for which two regions are faulty
@@ -109,8 +110,8 @@ class Run:
             await self._stage(requests // 4, self._reload_often(min(20, requests // 1000)))
             await self._stage(requests // 4, asyncio.sleep(0))
             final = await self._settle(baseline)
-            await self._scarcity()
             blackout_calls = await self._blackout()
+            await self._scarcity()
             await self._stop_proxy()
         self._check_logs()
         self._injected["refusals by a quota"] = sum(region.throttled.total() for region in self._regions)
@@ -169,7 +170,7 @@ class Run:
             "discovery_wait": 30,  # on a loaded machine, importing the SDK alone can outlast the default
             "models": MODELS if discovery else [],
             "keepalive_interval": 1,
-            "limits": {"silence_timeout": SILENCE_TIMEOUT},
+            "limits": {"silence_timeout": SILENCE_TIMEOUT, "quota_wait": QUOTA_WAIT},
             "retries": {"eject_seconds": EJECT_SECONDS, "budget": RETRY_BUDGET},
         }
         (self._folder / "config.json").write_text(json.dumps(settings))
@@ -237,13 +238,13 @@ class Run:
     async def _scarcity(self) -> None:
         """With more demand than all the regions' quotas allow, requests wait, and none fails."""
         for region in self._regions:
+            region.scripts.clear()
             region.set_quotas(SCARCE_QUOTA)
+        await self._reload()  # It clears the blackout's ejections.
         traffic = Traffic(self._url, KEY, plain_chat, self._rng, CLIENTS)
         await traffic.drive(SCARCE_REQUESTS)
         self._traffic.outcomes += traffic.outcomes
         self._traffic.examples += traffic.examples
-        await self._heal_all()
-        await self._reload()
 
     async def _blackout(self) -> int:
         """With every region failing, each request gets an error, and retries stay within their budget."""
