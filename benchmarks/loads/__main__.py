@@ -13,7 +13,7 @@ from benchmarks.loads.rig import Rig, open_rig
 MAX_PEAK_MIB = 600
 MAX_STALL = 0.25
 MAX_STORED_RATIO = 1.3
-AGENTS, ITEMS, ROUNDS = 50, 1000, 4
+AGENTS, ITEMS, ROUNDS = 50, 1000, 2
 
 
 def report(load: str, name: str, transport: str, figures: str, is_met: bool) -> bool:

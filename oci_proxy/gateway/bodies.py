@@ -33,7 +33,7 @@ async def parse_body(gateway: Gateway, caller: Caller, record: RequestRecord, da
         body, values = jsonio.parse_request(data, limits.json_depth)
         if values > limits.json_values:
             raise _too_many_values(limits)
-        memory.is_large = values > LARGE_VALUES
+        memory.is_large = values > LARGE_VALUES or len(data) > LARGE_BYTES // 2  # Its strings may hold JSON.
         if not memory.try_resize(needed := COPIES * len(data) + BYTES_PER_VALUE * values):
             del body  # Only the text is kept while it waits.
             await memory.resize(needed)
