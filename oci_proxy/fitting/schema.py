@@ -176,8 +176,8 @@ def _merge(base: Json, over: Json) -> Json:
             continue
         elif key in ("description", "title", "default"):
             base[key] = value
-            if key == "description":
-                add_note(base, known)
+            if key != "default":
+                add_note(base, known if key == "description" else f"Its type's title is {known}.")
         elif key == "items" and type(known) is type(value) is dict:
             _merge(known, value)
         elif key in _LOWER_BOUNDS or key in _UPPER_BOUNDS:

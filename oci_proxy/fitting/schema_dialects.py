@@ -198,6 +198,8 @@ class _Restrictor:
             node["anyOf"] = _ANY_VALUE
         if "type" not in node:
             return _bare_union(node)
+        for key in [key for key in node if key in KEYWORD_TYPES and node["type"] not in KEYWORD_TYPES[key]]:
+            node[NOTES].append(sentence(key, node.pop(key)))  # Google refuses a keyword of another type.
         if node["type"] == "array":
             node.setdefault("items", {})
         return node
@@ -215,9 +217,8 @@ class _Restrictor:
             node |= {"type": "string", "enum": list(dict.fromkeys(labels))}
             pairs = zip(labels, values or [None], strict=True)
             restoration.labels = frozenset(label for label, value in pairs if type(value) is not str)
-            if restoration.labels:
-                for key in [key for key in node if key == "default" or key in KEYWORD_TYPES]:
-                    node[NOTES].append(sentence(key, node.pop(key)))
+            if restoration.labels and "default" in node:
+                node[NOTES].append(sentence("default", node.pop("default")))
             return
         node[NOTES].append(sentence("enum", listed))
         node.pop("type", None)

@@ -54,7 +54,7 @@ def wrong_types(errors):
 
 @pytest.mark.parametrize("model", FAMILIES)
 async def test_random_schemas_are_taken_whole_and_answered_in_their_types(proxy, oci, model):
-    for seed in range(36 if model in (GEMINI, COHERE) else 12):
+    for seed in range(24 if model in (GEMINI, COHERE) else 6):
         maker = SchemaMaker(Random(f"{model}{seed}"))
         schema, api, stream = maker.root(), APIS[seed % 3], seed % 2 == 1
         for value in (

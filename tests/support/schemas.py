@@ -60,6 +60,7 @@ class SchemaMaker:
             lambda: {"enum": [self.word(), ""]},
             lambda: {"const": self.random.choice([self.number, self.word, lambda: {self.word(): [1]}])()},
             lambda: {"const": True},
+            lambda: {"type": "string", "required": [self.word()]},
             lambda: {"type": "number", "exclusiveMinimum": self.number()},
             lambda: {"type": ["integer", "null"], "minimum": self.number()},
             lambda: {"type": ["boolean", "array"]},
