@@ -20,8 +20,9 @@ MIN_CALLS = 20  # A rate is measured over at least so many calls, or else over `
 MAX_CYCLES = 3
 FIRST_PAUSE, MAX_PAUSE = 0.2, 4.0
 GROWN_GAIN = 1.5  # A cycle that ends above this pace shows that the quota has grown.
+LONG_CLOSING = 12.0
 CYCLE_AFTER_OUTAGE = 5.0
-STRAY_CYCLES = 4  # The rate must fall through three stretches of so many cycles for their throttles to be strays.
+STRAY_CYCLES = 3  # The rate must fall through four stretches of so many cycles for their throttles to be strays.
 MIN_STRAY_RUN = 3  # Throttles that come closer together than this are never strays.
 FLOOR_THROTTLES = 100
 FORGOTTEN_AFTER = 5 * MINUTE
@@ -42,6 +43,7 @@ class Estimate:
     earlier: tuple[float, ...]  # when it reopened before, latest first
     token_weight: float = 0.5  # 0 if the quota seems to count requests, and 1 if tokens
     is_measured: bool = False  # Otherwise it is a first guess, since the quota was not in full use before.
+    minute_rate: float = 0  # The rate at its last long closing, which showed that it counts by the minute.
     version: int = 0  # It counts throttles, so that workers can tell whose estimate is the newest.
     rates: tuple[float, ...] = ()  # of the latest cycles
     mean_run: float = CYCLE_CALLS / 2  # calls accepted between two throttles
@@ -80,13 +82,13 @@ def first_guess(old: Estimate | None, now: float, first_call: float, accepted: A
     """The quota closed with no warning. `first_call` is the earliest that OCI accepted in the last minute."""
     old = old or Estimate(1, 0, 1, now, now, ())
     new = replace(old, closed=now, opens=now + FIRST_PAUSE, earlier=(first_call,), version=old.version + 1)
-    return measure(replace(new, is_measured=False), now, accepted)
+    return measure(replace(new, is_measured=False, minute_rate=0), now, accepted)
 
 
 def closed_again(old: Estimate, now: float, accepted: Accepted) -> Estimate:
     """The quota closed while it was in full use, which ends a cycle."""
     new = replace(old, closed=now, earlier=(old.opens,), version=old.version + 1)
-    if old.is_measured and old.gain(now) > GROWN_GAIN:
+    if old.is_measured and not old.minute_rate and old.gain(now) > GROWN_GAIN:
         # The quota has grown, so the cycle began far under it, and its mean rate is only a lower bound.
         pause = min(1.5 / (old.rate * old.gain(now)), MAX_PAUSE)
         return measure(replace(new, opens=now + pause, is_measured=False), now, accepted)
@@ -115,6 +117,11 @@ def measure(estimate: Estimate, now: float, accepted: Accepted) -> Estimate:
     opens, closed_for = estimate.opens, estimate.opens - estimate.closed
     if now - estimate.closed > MINUTE:  # No window lasts so long, so this says nothing of the quota.
         return replace(estimate, cycle=CYCLE_AFTER_OUTAGE, is_measured=False)
+    if closed_for > LONG_CLOSING or estimate.minute_rate:
+        by_minute = _measure_minute(estimate, now, accepted)
+        if closed_for > LONG_CLOSING or by_minute.rate > 0.75 * by_minute.minute_rate:
+            return by_minute
+        estimate = replace(estimate, minute_rate=0)  # A minute's quota would not fall so far without closing for long.
     for reopened in estimate.earlier:
         span = min(opens - reopened, MINUTE)
         volume = accepted(reopened if now - reopened < MEMORY else now - MINUTE)
@@ -134,6 +141,24 @@ def measure(estimate: Estimate, now: float, accepted: Accepted) -> Estimate:
     return replace(estimate, rate=rate, size=size, cycle=min(cycle, MINUTE))
 
 
+def _measure_minute(estimate: Estimate, now: float, accepted: Accepted) -> Estimate:
+    """A quota that counts by the minute is used up whenever it throttles, so the last minute's calls are its size."""
+    closed_for, began = estimate.opens - estimate.closed, estimate.earlier[0]
+    if closed_for > LONG_CLOSING:
+        began -= 1  # The minute may have gone in one burst, whose time other workers report only to the second.
+    volume = accepted(began if MINUTE - MAX_PAUSE < now - began < MEMORY else now - MINUTE)
+    rate = max(volume.calls, 1) / MINUTE
+    return replace(
+        estimate,
+        rate=rate,
+        size=volume.tokens / volume.sized if volume.sized else estimate.size,
+        cycle=MINUTE,
+        is_measured=True,
+        minute_rate=rate if closed_for > MAX_PAUSE else estimate.minute_rate,
+        floor=0,
+    )
+
+
 def _weigh_tokens(old: Estimate, new: Estimate) -> Estimate:
     """Whichever the quota counts, calls or tokens, stays the steadier from one cycle to the next."""
     if not (old.size and new.size):
@@ -146,12 +171,12 @@ def _weigh_tokens(old: Estimate, new: Estimate) -> Estimate:
 def _discount_strays(old: Estimate, new: Estimate, calls: float) -> Estimate:
     """OCI may throttle a few calls at any pace. Slowing for each would end at a standstill, so a floor is set."""
     run = old.mean_run + (min(calls, CYCLE_CALLS) - old.mean_run) / 8
-    rates = (*old.rates, new.rate)[-3 * STRAY_CYCLES :]
+    rates = (*old.rates, new.rate)[-4 * STRAY_CYCLES :]
     peaks = [max(rates[at : at + STRAY_CYCLES]) for at in range(0, len(rates), STRAY_CYCLES)]
     new = replace(new, mean_run=run, rates=rates)
     if run < MIN_STRAY_RUN or (old.floor and old.version >= old.floor_version):
         return replace(new, floor=0, rates=())
-    if len(rates) == 3 * STRAY_CYCLES and all(0.4 < later / peak < 0.92 for peak, later in pairwise(peaks)):
-        floor = 1.5 * peaks[0]
+    if len(rates) == 4 * STRAY_CYCLES and all(0.25 < later / peak < 0.96 for peak, later in pairwise(peaks)):
+        floor = 1.3 * peaks[0]
         return replace(new, rate=floor, floor=floor, floor_version=old.version + FLOOR_THROTTLES, rates=())
     return new

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 MINUTE = 60.0
@@ -33,15 +34,21 @@ class CallHistory:
 
     def __init__(self) -> None:
         self._slots: deque[Slot] = deque()
+        self._slot_ends = -inf
 
     def add(self, now: float) -> Slot:
         slots = self._slots
-        if not slots or now - slots[-1].time >= SLOT_SECONDS:
+        if now >= self._slot_ends:
+            self._slot_ends = now + SLOT_SECONDS
             while slots and slots[0].time < now - MEMORY:
                 slots.popleft()
             slots.append(Slot(now))
         slots[-1].calls += 1
         return slots[-1]
+
+    def end_slot(self) -> None:
+        """The next call can then be told from those before it."""
+        self._slot_ends = -inf
 
     def since(self, start: float) -> Volume:
         return total((slot.calls, slot.sized, slot.tokens) for slot in self._slots if slot.time >= start)

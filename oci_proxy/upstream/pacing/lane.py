@@ -7,12 +7,13 @@ from math import exp, inf
 
 import structlog
 
+from oci_proxy.core.conversation import Json
 from oci_proxy.upstream.pacing import estimate as learning
 from oci_proxy.upstream.pacing import shares
 from oci_proxy.upstream.pacing.estimate import Estimate
 from oci_proxy.upstream.pacing.history import MINUTE, CallHistory, Slot, Volume, total
 from oci_proxy.upstream.pacing.shares import Report
-from oci_proxy.upstream.pacing.turns import RANKS, FairQueue, Flow
+from oci_proxy.upstream.pacing.turns import HIGH, RANKS, FairQueue, Flow
 
 log = structlog.get_logger()
 
@@ -53,7 +54,6 @@ class Permit:
     rank: int = 0
     input_tokens: int = 0
     tokens: float | None = None  # what it was charged; None if the lane was not paced
-    is_probe: bool = False  # It is the first since a throttle.
 
 
 @dataclass(slots=True, eq=False)
@@ -116,7 +116,7 @@ class Lane:
             meter.charge(permit.rank, meter.cost(tokens))
         self._use[flow] = self._use.get(flow, 0) + self._cost(tokens) / USE_MEMORY
         if self._awaits_probe:  # Others wait for as long as a refusal would take.
-            permit.is_probe, self._awaits_probe = True, False
+            self._awaits_probe = False
             self._held_until = permit.sent + 2 * self._refusal_time
         self._on_paced()
         return permit
@@ -152,7 +152,7 @@ class Lane:
         first_call = self._first_call(now)
         if old and permit.sent < old.opens:  # It was sent before the pause, so it says nothing of the pace since.
             new = learning.measure(old, now, self._accepted)
-        elif old and permit.is_probe and self._accepted(old.opens).calls < 1.5:
+        elif old and self._let_little_through(old, permit):
             new = learning.still_closed(old, now, first_call, self._accepted)
         elif old and self._busy_since <= old.opens + old.cycle / 2 and now <= self._busy_until:
             new = learning.closed_again(old, now, self._accepted)
@@ -176,6 +176,19 @@ class Lane:
         size = estimate.size if estimate else self._output
         return delay + self.queue.ahead_of(flow) * self._cost(size) / self._share(flow)
 
+    def describe(self) -> Json:
+        """For the status report."""
+        self._advance()
+        learned = self.estimate if self.estimate and self.estimate.is_measured else None
+        stated = dict(zip(("requests_per_minute", "tokens_per_minute"), self.stated, strict=True))
+        return {
+            "upstream": self.upstream,
+            "model": self.model,
+            "learned": learned.describe() if learned else None,
+            "stated": stated if self._stated else None,
+            "waiting": len(self.queue),
+        }
+
     def report(self) -> Report | None:
         """What other workers need to know, or None while there is nothing to share."""
         now = self._advance()
@@ -192,8 +205,18 @@ class Lane:
         for peer in peers:
             if peer.estimate and peer.estimate.version > (self.estimate.version if self.estimate else 0):
                 self._adopt(peer.estimate.shifted(now), now)
+                if self._learned:  # The worker that was throttled probes first.
+                    self._learned.charge(HIGH, self._share() / peer.estimate.rate)
             if peer.waiting:
                 self._note_busy(now)
+
+    def _let_little_through(self, estimate: Estimate, permit: Permit) -> bool:
+        """Small calls can fit into a quota of tokens that is used up, and a peer's probe may yet be refused."""
+        since, probes = self._accepted(estimate.opens), len(self.peers) + 0.9
+        if since.calls < probes:
+            return True
+        size = max(estimate.size, permit.tokens or 0)
+        return estimate.token_weight > 0.25 and since.sized > since.calls - 1 and since.tokens < probes * size
 
     def _adopt(self, estimate: Estimate, now: float) -> None:
         if now >= self._logged + LOG_INTERVAL and (estimate.is_measured or not self.estimate):
@@ -203,6 +226,7 @@ class Lane:
             log.info(event, upstream=self.upstream, model=self.model, **facts)
         if not self.estimate or estimate.opens > self.estimate.opens:
             self._awaits_probe = True
+            self._history.end_slot()
         self.estimate, self.is_paced, self._throttled_at = estimate, True, now
         self._learned = Meter(estimate.per_call, estimate.per_token)
 

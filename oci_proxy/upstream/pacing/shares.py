@@ -9,7 +9,7 @@ from oci_proxy.upstream.pacing.estimate import Estimate
 from oci_proxy.upstream.pacing.history import MINUTE, Volume, total
 from oci_proxy.upstream.pacing.turns import LOW, MAX_PASSED_OVER, Flow
 
-AGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, *range(20, 65, 4))
+AGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, *range(20, 57, 4), *range(58, 65))
 MIN_SHARE = 0.02
 
 
