@@ -50,6 +50,7 @@ SHAPES: dict[str, Any] = {
     "background": {"status": str, "is_streamed": bool, "until": float, "events": int, "batches": int, "size": int},
     "background-response": dict,
     "background-events": list[tuple[str, str]],
+    "quota": dict[str, tuple[float, tuple[list[tuple[int, str]], float, list[list[float]], list[Any] | None]]],
     "lease": {"holder": str, "until": float},
 }
 

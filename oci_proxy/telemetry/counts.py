@@ -54,6 +54,7 @@ METRICS = {
     "upstream_attempts_total": Metric("Calls to OCI, by how they ended.", ("upstream", "model", "outcome")),
     "retries_total": Metric("Calls to OCI that followed a failed one.", ("upstream", "model")),
     "request_duration_seconds": Metric("From arrival to the end, of requests that succeed.", ("api", "model"), _WAITS),
+    "quota_wait_seconds": Metric("Waits for room in OCI's quota.", ("model", "priority"), _WAITS),
     "time_to_first_token_seconds": Metric("From arrival to a stream's first content.", ("model",), _WAITS),
     "time_per_output_token_seconds": Metric(
         "A stream's mean time for each output token after the first.",
@@ -92,6 +93,8 @@ class Counts:
             self._count(usage.output, "tokens_total", model, key, "output")
             self._count(usage.cached, "cached_tokens_total", model, key)
             self._count(usage.reasoning, "reasoning_tokens_total", model, key)
+        if record.quota_wait:
+            self._measure(record.quota_wait, "quota_wait_seconds", model, record.priority)
         if record.streamed and record.first_token:
             wait = record.first_token - record.started
             self._measure(wait, "time_to_first_token_seconds", model)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, product
 
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -27,6 +27,7 @@ class _Scrape:
     def collect(self) -> Iterator[Metric]:
         yield from _counts(self.series)
         yield from _gauges(self.status)
+        yield _quotas(self.status)
         yield from _budgets(self.status.get("budgets", []))
 
 
@@ -59,10 +60,20 @@ def _budgets(budgets: list[Json]) -> Iterator[Metric]:
         yield gauge
 
 
+def _quotas(status: Json) -> Metric:
+    labels = ["upstream", "model", "unit", "source"]
+    quotas = GaugeMetricFamily(PREFIX + "quota_per_minute", "OCI's quota, where calls are paced to one.", labels=labels)
+    for quota, source, unit in product(status["quotas"], ("learned", "stated"), ("requests", "tokens")):
+        if value := (quota[source] or {}).get(f"{unit}_per_minute"):
+            quotas.add_metric([quota["upstream"], quota["model"], unit, source], value)
+    return quotas
+
+
 def _gauges(status: Json) -> Iterator[Metric]:
     for name, text, value in (
         ("requests_in_flight", "Requests in progress that call OCI.", status["in_flight"]),
         ("requests_waiting", "Requests queued for a place in flight.", status["waiting"]),
+        ("calls_waiting_for_quota", "Calls queued for room in OCI's quota.", status["quota_waiting"]),
         ("in_flight_limit", "Places in flight.", status["in_flight_limit"]),
         ("memory_held_bytes", "The part of limits.memory_bytes that requests hold.", status["memory_held"]),
         ("requests_waiting_for_memory", "Requests queued for memory.", status["memory_waiting"]),

@@ -40,6 +40,10 @@ def log_request(caller: Caller, record: RequestRecord, settings: Settings) -> No
         fields["requested_model"] = record.model.name
     if len(record.attempts) > 1:
         fields["hedges"] = sum(one.is_hedge for one in record.attempts) or None
+    if record.quota_wait:
+        fields["quota_wait_ms"] = round(record.quota_wait * 1000, 1)
+    if record.priority != "normal":
+        fields["priority"] = record.priority
     verbose = settings.log_responses
     if failures := [(one, one.error) for one in record.attempts if one.error][:10]:
         fields["failed_attempts"] = [

@@ -9,7 +9,7 @@ from oci_proxy.gateway.service import Gateway
 from oci_proxy.ipc.peers import Peers
 from oci_proxy.upstream.health import verdict
 
-_SUMMED = ("in_flight", "waiting", "in_flight_limit", "memory_held", "memory_waiting", "streams")
+_SUMMED = ("quota_waiting", "in_flight", "waiting", "in_flight_limit", "memory_held", "memory_waiting", "streams")
 
 
 def outcome(record: RequestRecord, attempt: Attempt) -> str:
@@ -22,6 +22,8 @@ def report_status(gateway: Gateway) -> Json:
     return {
         "in_flight": gateway.in_flight.count,
         "waiting": gateway.in_flight.waiting,
+        "quota_waiting": gateway.pacer.waiting,
+        "quotas": [lane.describe() for lane in gateway.pacer.paced()],
         "in_flight_limit": gateway.in_flight.limit,
         "memory_held": gateway.memory.used,
         "memory_waiting": gateway.memory.waiting,
@@ -44,6 +46,7 @@ async def gather_status(peers: Peers) -> Json:
     return {
         **{name: sum(report[name] for report in reports) for name in _SUMMED},
         "workers": len(reports),
+        "quotas": _quotas(reports),
         "state_problem": _first(reports, "state_problem"),
         "upstreams": [_describe(name, views[name]) for name in views],
     }
@@ -52,6 +55,18 @@ async def gather_status(peers: Peers) -> Json:
 def _describe(name: str, views: list[Json]) -> Json:
     in_flight = sum(view["in_flight"] for view in views)
     return {"name": name, "region": _first(views, "region"), "in_flight": in_flight, **verdict(views)}
+
+
+def _quotas(reports: list[Json]) -> list[Json]:
+    """Workers share what they learn, so any one's figures will do."""
+    views = defaultdict(list)
+    for report in reports:
+        for view in report["quotas"]:
+            views[view["upstream"], view["model"]].append(view)
+    return [
+        same[0] | {"learned": _first(same, "learned"), "waiting": sum(view["waiting"] for view in same)}
+        for _, same in sorted(views.items())
+    ]
 
 
 def _first(reports: list[Json], name: str) -> Any:

@@ -1,5 +1,6 @@
 """The dashboard, the alert rules and the manual, against what the proxy really exposes."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -63,11 +64,15 @@ def promtool(*arguments, given=""):
 
 @pytest.fixture
 async def exposed(start_proxy, oci, stack):
-    proxy = await start_proxy(teams=[{"name": "data", "budget": {"tokens": 100}}])
+    proxy = await start_proxy(
+        quotas=[{"requests_per_minute": 120}], teams=[{"name": "data", "budget": {"tokens": 100}}]
+    )
     count_with(proxy, stack, lag_interval=0.001)
     oci.script(Script(status=503, delay=0.01))
     await proxy.chat()
     await proxy.chat(stream=True)
+    while not (await scrape(proxy)).find("quota_wait_seconds_count"):
+        await asyncio.gather(*(proxy.chat() for _ in range(3)))
     return await scrape(proxy)
 
 

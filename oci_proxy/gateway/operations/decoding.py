@@ -61,6 +61,11 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
     if conversations[0].hosted:
         generate.hosting = Hosting(gateway.config, caller, record, conversations[0])
     await reserve_work(reservation_of(gateway, caller, record), conversations)
+    if body.get("service_tier") == "flex":  # OCI has no such tier, so the proxy's own queue provides it.
+        generate.is_flex = True
+        for conversation in generate.generation.conversations:
+            conversation.options.pop("service_tier", None)
+        generate.generation.adjusted["service_tier"] = "emulated"
     record.adjusted |= generate.generation.adjusted
     if gateway.config.has_splits and not record.conversation:
         record.opening = opening_tag(generate.generation.conversations[0])

@@ -39,6 +39,11 @@ class Pacer:
         self._apply_stated(lane)
         return lane
 
+    @property
+    def waiting(self) -> int:
+        """A call that waits in several lanes counts once."""
+        return len({waiter for lane in self.paced() for waiters in lane.queue.waiting.values() for waiter in waiters})
+
     def paced(self) -> list[Lane]:
         return [lane for lane in self.lanes.values() if lane.is_paced]
 
