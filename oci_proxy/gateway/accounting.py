@@ -33,6 +33,9 @@ async def admit(
 
 def _demand(calls: list[Charge], models: list[ServedModel], prices: PriceTable) -> Demand:
     """Any of the models may serve a call, so the dearest sets its cost."""
+    if len(calls) == 1 and len(models) == 1:
+        usage = calls[0].usage
+        return Demand(usage.input, usage.input + usage.output, prices.cost(models[0].name, calls[0])[0])
     prompts = sum([call.usage.input for call in calls])
     tokens = [call.usage.input + call.usage.output for call in calls] or [0]
     costs = [max([prices.cost(model.name, call)[0] for model in models]) for call in calls] or [0]

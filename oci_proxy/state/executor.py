@@ -94,11 +94,26 @@ class StoreExecutor:
         self._thread.shutdown(wait=False)
 
     async def _in_thread(self, call: Callable[[], T]) -> T:
+        """Every admission waits here, and `asyncio.timeout` around `wrap_future` would take it one more turn."""
+        loop = asyncio.get_running_loop()
+        ended = loop.create_future()
+
+        def wake() -> None:
+            if not ended.done():
+                ended.set_result(None)
+
+        def tell_loop(_: object) -> None:
+            with suppress(RuntimeError):  # The loop may have closed while the store hung.
+                loop.call_soon_threadsafe(wake)
+
         future = self._thread.submit(call)
+        future.add_done_callback(tell_loop)
+        deadline = loop.call_later(self._deadline, wake)
         try:
-            async with asyncio.timeout(self._deadline):
-                return await asyncio.wrap_future(future)
-        except TimeoutError:
-            if future.done() and not future.cancelled():  # the event loop was late, not the store
-                return future.result()
-            raise StoreError(f"it did not answer within {self._deadline:g} s") from None
+            await ended
+        finally:
+            deadline.cancel()
+            future.cancel()  # if it has not begun
+        if future.cancelled() or not future.done():
+            raise StoreError(f"it did not answer within {self._deadline:g} s")
+        return future.result()
