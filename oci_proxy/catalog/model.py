@@ -65,6 +65,12 @@ class ServedModel:
     def is_external(self) -> bool:
         return self.profile.external and not self.definition.endpoint_id
 
+    @property
+    def dates_in_words(self) -> str:
+        stages = {"deprecated_at": "is deprecated from", "retires_at": "retires on"}
+        dates = [f"{stages[name]} {date:%Y-%m-%d}" for name, date in self.dates.items()]
+        return f"The model `{self.name}` {' and '.join(dates)}."
+
     def describe(self, created: int, now: float) -> Json:
         """Its entry in the model list."""
         definition = self.definition.model_copy(update=self.dates) if self.dates else self.definition

@@ -166,8 +166,10 @@ class Diagnosis:
             return error
         listed = listing.models
         self._catalog.update(self._upstream.name, listed, has_endpoints=listing.has_endpoints)
+        names = {one.name for one in listed}
+        dates = [model.dates_in_words for model in self._catalog.models() if model.dates and model.name in names]
         self._found["model list"] = (
-            Finding("ok", f"{len(listed)} models")
+            Finding("ok", "\n".join([f"{len(listed)} models", *dates]))
             if listed
             else Finding("warning", "It is empty. Try another `region`.")
         )

@@ -56,9 +56,8 @@ def _in_no_region(settings: Settings, catalog: Catalog) -> Iterator[str]:
 
 def _lifecycles(catalog: Catalog) -> Iterator[str]:
     for model in catalog.models():
-        stages = {"deprecated_at": "is deprecated from", "retires_at": "retires on"}
-        if dates := [f"{stages[name]} {date:%Y-%m-%d}" for name, date in model.dates.items()]:
-            yield f"The model `{model.name}` {' and '.join(dates)}."
+        if model.source == "configured" and model.dates:  # The report on each upstream names the discovered ones.
+            yield model.dates_in_words
 
 
 def _hosted_tools(settings: Settings, catalog: Catalog) -> Iterator[str]:

@@ -99,6 +99,7 @@ async def test_dates_in_the_commands(oci, retiring, tmp_path, command):
     outcome = await asyncio.to_thread(CliRunner().invoke, main, [*command, "--config", str(config)])
     (line,) = [line for line in outcome.output.splitlines() if "fast" in line and "2999-03-04" in line]
     assert outcome.exit_code == 0 and "2026-01-02" in line
+    assert any(LLAMA in line and "2999-03-04" in line for line in outcome.output.splitlines())
 
 
 @pytest.fixture
