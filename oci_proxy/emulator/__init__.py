@@ -1,5 +1,6 @@
 """A local OCI Generative AI. It shares no code with the proxy, so that one cannot hide the other's mistakes."""
 
+from oci_proxy.emulator.answers import Says
 from oci_proxy.emulator.failures import Failure
 from oci_proxy.emulator.identity import Identity
 from oci_proxy.emulator.models import Model, Switches
@@ -8,4 +9,4 @@ from oci_proxy.emulator.quotas import Quota
 from oci_proxy.emulator.server import Emulator
 from oci_proxy.emulator.state import Record, Total
 
-__all__ = ["Emulator", "Failure", "Identity", "Model", "Quota", "Record", "Script", "Switches", "Total"]
+__all__ = ["Emulator", "Failure", "Identity", "Model", "Quota", "Record", "Says", "Script", "Switches", "Total"]

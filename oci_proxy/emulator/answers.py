@@ -1,11 +1,13 @@
 """Composes the emulated model's answer, which depends on the request and not on its format."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import cycle, islice
 from typing import Literal, NamedTuple
 
+from oci_proxy.emulator.errors import Json
 from oci_proxy.emulator.examples import example
 from oci_proxy.emulator.models import Model, Switches
 from oci_proxy.emulator.prompt import Prompt, Turn, dump
@@ -27,6 +29,16 @@ class Call(NamedTuple):
     arguments: list[str]
 
 
+class Says(NamedTuple):
+    """What a test has the model say: text, and each call's name and arguments."""
+
+    text: str = ""
+    calls: Sequence[tuple[str, Json]] = ()
+
+
+Responder = Callable[[Prompt], Says | None]
+
+
 @dataclass(slots=True)
 class Answer:
     """What the emulated model says. Text is kept as tokens, since each token is one stream event."""
@@ -42,7 +54,9 @@ class Answer:
         return len(self.text) + sum(len(call.arguments) for call in self.calls)
 
 
-def compose(prompt: Prompt, model: Model, switches: Switches, min_tokens: int) -> Answer:
+def compose(
+    prompt: Prompt, model: Model, switches: Switches, min_tokens: int, responder: Responder | None = None
+) -> Answer:
     answer = Answer(prompt.tokens, _reasoning(prompt, model, switches))
     asked_at = max((index for index, turn in enumerate(prompt.turns) if turn.role == "USER"), default=-1)
     question = prompt.turns[asked_at] if asked_at >= 0 else Turn("USER")
@@ -50,23 +64,26 @@ def compose(prompt: Prompt, model: Model, switches: Switches, min_tokens: int) -
     results = [turn.text for turn in since if turn.role == "TOOL"]
 
     answered = bool(results) and not (switches.repeat_calls and model.vendor == "meta")
-    names = _choose_tools(prompt, question.text, since, answered)
-    calls = [(name, example({"type": "object"} | prompt.tools[name])) for name in names]
+    if not responder or (says := responder(prompt)) is None:
+        names = _choose_tools(prompt, question.text, since, answered)
+        says = Says(calls=[(name, example({"type": "object"} | prompt.tools[name])) for name in names])
+    calls, answer.text = says.calls, TOKEN.findall(says.text)
     if calls and model.tools_as_text:
         tagged = (f"<tool_call>\n{dump({'name': name, 'arguments': value})}\n</tool_call>" for name, value in calls)
-        answer.text = TOKEN.findall("\n".join(tagged))
+        answer.text += TOKEN.findall("\n".join(tagged))
     elif calls:
         answer.finish = "tool_calls"
-        for name, value in calls:
-            seed = f"{len(prompt.turns)} {name} {question.text[-QUOTED_CHARACTERS:]}"
+        for index, (name, value) in enumerate(calls):
+            repeats = "+" * sum(earlier == name for earlier, _ in calls[:index])
+            seed = f"{len(prompt.turns)} {name}{repeats} {question.text[-QUOTED_CHARACTERS:]}"
             answer.calls.append(Call(sha256(seed.encode()).hexdigest(), name, TOKEN.findall(dump(value))))
-        if model.vendor == "cohere":
-            answer.text = TOKEN.findall(f"The emulator will call {' and '.join(names)}.")
-    elif prompt.schema is not None:
+        if model.vendor == "cohere" and not says.text:
+            answer.text = TOKEN.findall(f"The emulator will call {' and '.join(name for name, _ in calls)}.")
+    elif not says.text and prompt.schema is not None:
         free = prompt.schema in ({}, {"type": "object"})
         value = {"answer": _sentence(model, question, results)} if free else example(prompt.schema)
         answer.text = TOKEN.findall(dump(value))
-    else:
+    elif not says.text:
         answer.text = TOKEN.findall(_sentence(model, question, results))
         words = re.search(r"\b(\d{1,5}) words\b", question.text[-1000:])
         missing = max(min_tokens, int(words[1]) if words else 0) - len(answer.text)

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from oci_proxy.emulator import actions, billing, compatible, control, shapes
-from oci_proxy.emulator.answers import compose
+from oci_proxy.emulator.answers import Responder, compose
 from oci_proxy.emulator.compatible import endpoint
 from oci_proxy.emulator.errors import ApiError, Json, malformed, not_authenticated, not_authorized
 from oci_proxy.emulator.failures import Failure, refuse_as
@@ -61,6 +61,8 @@ class Emulator(EmulatorState):
         self.models = default_models(region)
         self.project = compatible.Project(region)
         self.switches = Switches()
+        self.responder: Responder | None = None
+        """Chooses the answer to a chat request that has passed every check."""
         self.slow_listing_delay: float = 60
         self.page_size = 25
         self.clock: Callable[[], float] = time.time
@@ -243,7 +245,7 @@ class Emulator(EmulatorState):
     def _answer_compatible(self, request: web.Request, body: Json, bearer: bool) -> Reply:
         model = find_model(self.models, body["servingMode"], self.region, self.switches)
         pace = (self.first_token_delay, self.token_interval, self.answer_tokens)
-        service = endpoint.Endpoint(self.project, self.switches, *pace, self._count)
+        service = endpoint.Endpoint(self.project, self.switches, *pace, self._count, self.responder)
         return service.answer(request, body, model, bearer=bearer)
 
     def _chat(self, request: Json, model: Model, bearer: bool) -> Reply:
@@ -252,9 +254,8 @@ class Emulator(EmulatorState):
         if bearer and prompt.tools and switches.bearer_refuses_tools:
             raise malformed("tools are refused under a bearer key")
         check_chat(prompt, model, switches)
-        encoder = ReplyEncoder(
-            prompt, model, compose(prompt, model, switches, self.answer_tokens), switches, self.clock()
-        )
+        answer = compose(prompt, model, switches, self.answer_tokens, self.responder)
+        encoder = ReplyEncoder(prompt, model, answer, switches, self.clock())
         said = encoder.choices * billing.answer_characters(encoder.answer, encoder.shown_reasoning)
         self._count(
             model, encoder.answer.prompt_tokens, encoder.output_tokens, billing.prompt_characters(request) + said

@@ -8,6 +8,7 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field
 
+from oci_proxy.emulator import Says
 from oci_proxy.emulator.errors import ApiError
 from oci_proxy.emulator.examples import example
 from tests.emulator.bare import COMMAND, GEMINI, ITEM, LLAMA, TOOLS, Outcome, generic, said
@@ -190,3 +191,14 @@ def test_examples_fit_their_schema(schema):
 def test_an_impossible_schema_is_refused(schema):
     with pytest.raises(ApiError, match="no value fits"):
         example(schema)
+
+
+async def test_a_responder_chooses_the_answer_only_to_requests_that_pass_the_checks(wire):
+    answers = [Says("Both.", [("stock", {"n": 1}), ("stock", {"n": 2})]), None]
+    wire.oci.responder = lambda prompt: answers.pop(0)
+    assert (await wire.chat(BOTH | {"temperature": 9})).status == 400
+    message = (await wire.chat(BOTH)).json["chatResponse"]["choices"][0]["message"]
+    assert message["content"][0]["text"] == "Both."
+    assert [json.loads(call["arguments"]) for call in message["toolCalls"]] == [{"n": 1}, {"n": 2}]
+    assert len({call["id"] for call in message["toolCalls"]}) == 2
+    assert b"This is the OCI emulator" in (await wire.chat(generic())).body

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import orjson
 from aiohttp import web
 
+from oci_proxy.emulator.answers import Responder
 from oci_proxy.emulator.compatible import PATHS, Project, check_headers
 from oci_proxy.emulator.compatible.request import check_route, invalid_input, read_request
 from oci_proxy.emulator.compatible.responses import respond, streamed
@@ -40,6 +41,7 @@ class Endpoint:
     token_interval: float
     answer_tokens: int
     count: Callable[[Model, int, int], None]
+    responder: Responder | None
 
     def answer(self, request: web.Request, body: Json, model: Model, *, bearer: bool) -> Reply:
         check_headers(request.headers, self.project, model, bearer=bearer)
@@ -56,7 +58,7 @@ class Endpoint:
         project, switches = self.project, self.switches
         check_route(path, model, project, switches)
         prompt = read_request(body, model, project, switches)
-        response = respond(body, prompt, model, project, switches, self.answer_tokens)
+        response = respond(body, prompt, model, project, switches, self.answer_tokens, self.responder)
         usage = response["usage"]
         self.count(model, usage["input_tokens"], usage["total_tokens"] - usage["input_tokens"])
         if body.get("stream"):

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import replace
 
-from oci_proxy.emulator.answers import TOKEN, compose
+from oci_proxy.emulator.answers import TOKEN, Responder, compose
 from oci_proxy.emulator.compatible import Project
 from oci_proxy.emulator.compatible.tools import Work, run_tools
 from oci_proxy.emulator.errors import Json
@@ -15,14 +15,22 @@ from oci_proxy.emulator.prompt import Prompt, Turn
 _QUOTED_ERROR = b"data: {'error': {'code': 'server_error', 'message': 'The emulated stream failed.'}}\n\n"
 
 
-def respond(body: Json, prompt: Prompt, model: Model, project: Project, switches: Switches, min_tokens: int) -> Json:
+def respond(
+    body: Json,
+    prompt: Prompt,
+    model: Model,
+    project: Project,
+    switches: Switches,
+    min_tokens: int,
+    responder: Responder | None,
+) -> Json:
     question = next(turn.text for turn in reversed(prompt.turns) if turn.role == "USER")
     may_run = prompt.turns[-1].role != "TOOL" and prompt.tool_choice["type"] in ("AUTO", "REQUIRED")
     work = run_tools(body, question, project, switches) if may_run else Work()
     if work.items:
         results = [Turn("TOOL", finding) for finding in work.findings]
         prompt = replace(prompt, turns=prompt.turns + results, tool_choice={"type": "NONE"})
-    answer = compose(prompt, model, switches, min_tokens)
+    answer = compose(prompt, model, switches, min_tokens, responder)
     output = list(work.items)
     if answer.reasoning and model.reasoning == "shown":
         thought = [{"type": "reasoning_text", "text": "".join(answer.reasoning)}]
