@@ -7,7 +7,7 @@ ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-upgrade chaos chaos-short lint docs test-clients test-live fuzz bench bench-guard bench-usage bench-loads pins clean
+.PHONY: run test test-slow test-upgrade chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-usage bench-loads pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
@@ -35,7 +35,7 @@ docs: $(VENV)/.dev
 
 # Real client libraries, in an environment of their own. Needs Node.js.
 test-clients: .venv-clients/.installed tests/clients/node_modules/.installed tests/clients/mcp/node_modules/.installed
-	.venv-clients/bin/python -m pytest -q -rs -n 2 tests/clients/test_*.py $(ARGS)
+	tools/loopback-only .venv-clients/bin/python -m pytest -q -rs -n 2 tests/clients/test_*.py $(ARGS)
 
 test-live: $(VENV)/.dev
 	$(BIN)/python -m pytest -rs tests/live/test_smoke.py $(ARGS)
