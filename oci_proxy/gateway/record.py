@@ -63,7 +63,8 @@ class RequestRecord:
     charges: list[Charge] = field(default_factory=list)  # one for each call that OCI bills
     counts_characters: bool = False  # of a chat's prompt, which is worth the time only if a price needs them
     end_user: str | None = None  # as the body names them
-    cache_hit: bool = False  # It was answered with no call to OCI, so it has no charge.
+    cache: str | None = None  # what the cache did, such as "hit"
+    cached_model: str | None = None  # the one whose reply the cache gave
 
     # Content is kept only where the operator asked for it.
     body: Json | None = None
@@ -83,6 +84,11 @@ class RequestRecord:
         if self.served_by:
             return self.served_by.model
         return self.model.name if self.model else None
+
+    @property
+    def cache_hit(self) -> bool:
+        """Whether it was answered with no call of its own to OCI."""
+        return self.cache in ("hit", "shared") and self.status == 200
 
     @property
     def reported_attempt(self) -> Attempt | None:

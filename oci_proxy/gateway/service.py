@@ -8,6 +8,7 @@ from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.deadlines import Deadlines
 from oci_proxy.gateway.in_flight import InFlightLimiter
 from oci_proxy.gateway.memory import MemoryBudget
+from oci_proxy.gateway.operations.reply_cache import ReplyCache
 from oci_proxy.gateway.pdfs import PdfReader
 from oci_proxy.gateway.quota_sharing import QuotaSharing
 from oci_proxy.gateway.record import RequestRecord
@@ -36,6 +37,7 @@ class Gateway:
         self.open_requests: set[RequestRecord] = set()
         self.unattended: set[asyncio.Task[None]] = set()  # work that no connection waits for, but a drain does
         self.observers: list[Observer] = []  # each is shown every settled request
+        self.cache_for: Callable[[Caller, RequestRecord], ReplyCache | None] = lambda caller, record: None
         self._retiring: dict[ConfigSnapshot, asyncio.Task[None] | None] = {}
 
     @property

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from oci_proxy.cache.service import CacheService
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.gateway.socket_turns import ChainCache
 from oci_proxy.ipc.peers import Peers
@@ -24,6 +25,7 @@ from oci_proxy.telemetry.observing import observing
 def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Application:
     """`peers_folder` is a private folder that the workers of one server share."""
     gateway = Gateway(settings)
+    gateway.cache_for = CacheService(gateway).lookup_for
     declared: dict[web.AbstractRoute, Route] = {}
     app = web.Application(middlewares=[request_middleware(gateway, declared)])
     app[GATEWAY] = gateway

@@ -91,6 +91,8 @@ def reply_headers(record: RequestRecord) -> dict[str, str]:
         headers["x-oci-proxy-model"] = _header_text(attempt.model)
         if attempt.oci_request_id:
             headers["opc-request-id"] = _header_text(attempt.oci_request_id)
+    elif record.cached_model:
+        headers["x-oci-proxy-model"] = _header_text(record.cached_model)
     if record.adjusted:
         notices = list(record.adjusted.items())[:MAX_NOTICES]
         headers["x-oci-proxy-adjusted"] = ", ".join(f"{_header_text(k)}={_header_text(v)}" for k, v in notices)

@@ -20,6 +20,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSetti
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings.addresses import STORE_SCHEMES, is_loopback, listen_host, page_origin, route_prefix, split_url
 from oci_proxy.settings.base import Section, SettingError, coerce
+from oci_proxy.settings.cache import Cache
 from oci_proxy.settings.definitions import gather
 from oci_proxy.settings.files import refuse_reference, resolve_path
 from oci_proxy.settings.hosted import HostedTools
@@ -120,6 +121,7 @@ class Settings(Section, BaseSettings):
     responses: StoredResponses = Field(default_factory=StoredResponses)
     end_users: EndUsers = Field(default_factory=EndUsers)
     budget_webhook: BudgetWebhook = Field(default_factory=BudgetWebhook)
+    cache: Cache = Field(default_factory=Cache)
     hosted_tools: HostedTools = Field(default_factory=HostedTools)
     history: History = Field(default_factory=History)
     tracing: Tracing = Field(default_factory=Tracing)

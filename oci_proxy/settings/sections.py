@@ -88,6 +88,9 @@ class Team(Allowance):
 
     noun = "team"
 
+    share_cache: bool = False
+    """Lets its keys be answered from one another's entries in the cache."""
+
     @field_validator("name")
     @classmethod
     def _is_one_line(cls, name: str) -> str:

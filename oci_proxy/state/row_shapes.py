@@ -51,6 +51,8 @@ SHAPES: dict[str, Any] = {
     "background-response": dict,
     "background-events": list[tuple[str, str]],
     "quota": dict[str, tuple[float, tuple[list[tuple[int, str]], float, list[list[float]], list[Any] | None]]],
+    "cache-log": tuple[list[str], int],
+    "cache-size": tuple[int, int, int],
     "lease": {"holder": str, "until": float},
 }
 

@@ -51,6 +51,7 @@ METRICS = {
     "tokens_total": Metric("Input and output tokens.", ("model", "key", "type")),
     "cached_tokens_total": Metric("The input tokens that OCI had cached.", ("model", "key")),
     "reasoning_tokens_total": Metric("The output tokens spent on reasoning.", ("model", "key")),
+    "cache_requests_total": Metric("Requests by what the cache did for them.", ("api", "model", "outcome")),
     "upstream_attempts_total": Metric("Calls to OCI, by how they ended.", ("upstream", "model", "outcome")),
     "retries_total": Metric("Calls to OCI that followed a failed one.", ("upstream", "model")),
     "request_duration_seconds": Metric("From arrival to the end, of requests that succeed.", ("api", "model"), _WAITS),
@@ -88,6 +89,8 @@ class Counts:
             self._count(1, "errors_total", api, model, self._bounded("code", record.error.code or OTHER))
         elif record.status < 400:
             self._measure(record.duration, "request_duration_seconds", api, model)
+        if record.cache:
+            self._count(1, "cache_requests_total", api, model, record.cache)
         if usage:
             self._count(usage.input, "tokens_total", model, key, "input")
             self._count(usage.output, "tokens_total", model, key, "output")

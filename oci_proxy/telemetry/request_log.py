@@ -33,6 +33,7 @@ def log_request(caller: Caller, record: RequestRecord, settings: Settings) -> No
         "ttft_ms": first_token and round((first_token - record.started) * 1000, 1),
         "duration_ms": round(record.duration * 1000, 1),
         "oci_request_id": attempt and attempt.oci_request_id,
+        "cache": record.cache,
         "adjusted": record.adjusted or None,
         "trace": record.trace,
     }

@@ -6,6 +6,7 @@ from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.events import Usage
 from oci_proxy.gateway.dispatch import Dispatcher
+from oci_proxy.gateway.operations.reply_cache import ReplyCache
 from oci_proxy.gateway.relay import Relay
 from oci_proxy.settings import Settings
 from oci_proxy.settings.models import Kind
@@ -17,6 +18,7 @@ class Operation(ABC):
     model: str | ServedModel  # a name to look up, or the stand-in for a service that has no models
     kind: Kind = "chat"
     is_flex = False  # The client asked for `service_tier: flex`, which is low priority.
+    cache: ReplyCache | None = None
 
     async def prepare(self, models: list[ServedModel], settings: Settings) -> list[ServedModel]:
         """Finish whatever depends on the model, and return those of the models that may serve the request."""

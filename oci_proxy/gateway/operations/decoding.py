@@ -49,13 +49,17 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
         case "embeddings":
             embed = Embed(body)
             await reservation_of(gateway, caller, record).add(embed.reply_bytes)
+            embed.cache = gateway.cache_for(caller, record)
             return embed
         case "rerank":
-            return Rerank(body)
+            rerank = Rerank(body)
+            rerank.cache = gateway.cache_for(caller, record)
+            return rerank
         case "moderations":
             return await offload(record, Moderate, body)
         case _:
             assert_never(api)
+    generate.cache = gateway.cache_for(caller, record)
     generate.attachments = Attachments(gateway.config, caller, record, gateway.pdfs)
     conversations = generate.generation.conversations
     if conversations[0].hosted:

@@ -62,7 +62,9 @@ class Embed(Operation):
         reply = EmbeddingReply(relay, self._body["model"], len(batches))
 
         async def embed_and_write(number: int) -> None:
-            await reply.add(number, await self._embed_batch(dispatcher, models, batches[number]))
+            batch, call = batches[number], partial(self._embed_batch, dispatcher, models)
+            vectors = await (self.cache.embed(models, batch, self._as_base64, call) if self.cache else call(batch))
+            await reply.add(number, vectors)
 
         await run_all([partial(embed_and_write, number) for number in range(len(batches))])
         await reply.end((dispatcher.record.usage or Usage()).input)

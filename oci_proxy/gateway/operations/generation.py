@@ -51,9 +51,8 @@ class Generate(Operation):
 
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         conversations = self.generation.conversations
-        for model in models:  # a fallback's rules apply too, since the prompt may reach it
-            if rules := model.definition.guardrails:
-                conversations = await run_all([partial(screen, dispatcher, model, rules, one) for one in conversations])
+        if not self.cache:  # With a cache, only a miss is screened.
+            conversations = await _screened(dispatcher, models, conversations)
         if self.generation.stream:
             await self._stream(dispatcher, models, conversations, relay)
             return
@@ -64,9 +63,17 @@ class Generate(Operation):
             await self.before_end()
         await relay.reply(reply)
 
-    @property
-    def _answer(self) -> Callable[..., Awaitable[list[Event]]]:
-        return self.hosting.unavailable if self.hosting and self.hosting.is_unavailable else answer_all
+    def _answer(
+        self, dispatcher: Dispatcher, models: list[ServedModel], conversations: list[Conversation], emit: Emit | None
+    ) -> Awaitable[list[Event]]:
+        answer = self.hosting.unavailable if self.hosting and self.hosting.is_unavailable else answer_all
+        if not self.cache:
+            return answer(dispatcher, models, conversations, emit)
+
+        async def screen_and_answer(emit: Emit | None) -> list[Event]:
+            return await answer(dispatcher, models, await _screened(dispatcher, models, conversations), emit)
+
+        return self.cache.answer(models, conversations, emit, screen_and_answer)
 
     async def _stream(
         self, dispatcher: Dispatcher, models: list[ServedModel], conversations: list[Conversation], relay: Relay
@@ -82,6 +89,15 @@ class Generate(Operation):
             await self.before_end()
             last = []
         await relay.end(last)
+
+
+async def _screened(
+    dispatcher: Dispatcher, models: list[ServedModel], conversations: list[Conversation]
+) -> list[Conversation]:
+    for model in models:  # a fallback's rules apply too, since the prompt may reach it
+        if rules := model.definition.guardrails:
+            conversations = await run_all([partial(screen, dispatcher, model, rules, one) for one in conversations])
+    return conversations
 
 
 def _worst_case(conversation: Conversation, models: list[ServedModel]) -> list[Charge]:

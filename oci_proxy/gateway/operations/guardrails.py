@@ -15,10 +15,12 @@ from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.settings import ModelDefinition, Profile
 from oci_proxy.settings.models import Guardrails
 
+GUARDRAILS = "oci-guardrails"
+
 
 def guardrails_model(upstreams: frozenset[str] = frozenset()) -> ServedModel:
     """Guardrails has no model. This stands in for one in the pool, the log and the ledger."""
-    definition = ModelDefinition(name="oci-guardrails", aliases=["omni-moderation-latest"])
+    definition = ModelDefinition(name=GUARDRAILS, aliases=["omni-moderation-latest"])
     return ServedModel(definition, Profile(external=False), "built-in", upstreams)
 
 

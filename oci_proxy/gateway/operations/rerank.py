@@ -1,6 +1,7 @@
 """Ranking documents against a query."""
 
 import math
+from functools import partial
 
 from oci_proxy.apis.fields import filled
 from oci_proxy.apis.rerank import decode, reply_body
@@ -37,11 +38,13 @@ class Rerank(Operation):
         return Charge(characters=len(query) + sum(map(len, documents)), search_units=units, counts_no_tokens=True)
 
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
-        ranks = await dispatcher.call(
+        call = partial(
+            dispatcher.call,
             models,
             rerank.PATH,
             lambda model: {"servingMode": model.serving_mode, **rerank.encode(self._ranking)},
             lambda reply: rerank.decode(reply, self._ranking),
             charge=self._charge(),
         )
+        ranks = await (self.cache.rank(models, self._ranking, call) if self.cache else call())
         await relay.reply(reply_body(self._body, dispatcher.record.id, ranks))
