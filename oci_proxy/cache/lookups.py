@@ -18,8 +18,8 @@ from oci_proxy.core.events import Event, Finish
 from oci_proxy.core.tasks import EmbeddingRequest, RerankRequest
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.guardrails import GUARDRAILS
-from oci_proxy.gateway.operations.reply_cache import Emit, Ranks
 from oci_proxy.gateway.record import RequestRecord
+from oci_proxy.gateway.reply_cache import Emit, Ranks
 
 HEADER = "x-oci-proxy-cache"
 Mode = Literal["auto", "use", "refresh"]

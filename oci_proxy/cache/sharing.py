@@ -7,7 +7,7 @@ from typing import Any
 
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Event
-from oci_proxy.gateway.operations.reply_cache import Emit
+from oci_proxy.gateway.reply_cache import Emit
 
 
 @dataclass(slots=True)

@@ -8,10 +8,10 @@ from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.deadlines import Deadlines
 from oci_proxy.gateway.in_flight import InFlightLimiter
 from oci_proxy.gateway.memory import MemoryBudget
-from oci_proxy.gateway.operations.reply_cache import ReplyCache
 from oci_proxy.gateway.pdfs import PdfReader
 from oci_proxy.gateway.quota_sharing import QuotaSharing
 from oci_proxy.gateway.record import RequestRecord
+from oci_proxy.gateway.reply_cache import ReplyCache
 from oci_proxy.gateway.snapshot import ConfigSnapshot
 from oci_proxy.settings import Settings
 from oci_proxy.state import State

@@ -6,8 +6,8 @@ from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.events import Usage
 from oci_proxy.gateway.dispatch import Dispatcher
-from oci_proxy.gateway.operations.reply_cache import ReplyCache
 from oci_proxy.gateway.relay import Relay
+from oci_proxy.gateway.reply_cache import ReplyCache
 from oci_proxy.settings import Settings
 from oci_proxy.settings.models import Kind
 
