@@ -7,7 +7,7 @@ ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-upgrade chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-usage bench-loads pins clean
+.PHONY: run test test-slow test-upgrade chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-cache bench-usage bench-loads pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
@@ -49,6 +49,9 @@ bench-guard: $(VENV)/.dev
 
 bench-loads: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.loads $(ARGS)
+
+bench-cache: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.cache
 
 bench-usage: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.usage $(ARGS)

@@ -90,7 +90,7 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig(transport: str) -> AsyncIterator[Rig]:
+async def open_rig(transport: str, **more_settings: object) -> AsyncIterator[Rig]:
     async with AsyncExitStack() as stack:
         folder, upstream = Path(stack.enter_context(TemporaryDirectory())), StandIn()
         app = web.Application(client_max_size=2**30)
@@ -103,7 +103,7 @@ async def open_rig(transport: str) -> AsyncIterator[Rig]:
         async with Emulator() as emulator:  # It only makes the credentials.
             account = emulator.upstream(endpoint=origin, control_endpoint=origin)
         settings = {"port": 0, "transport": transport, "upstreams": [account], "state": "state.db"}
-        settings |= {"discovery": False, "allow_unlisted_models": True}
+        settings |= {"discovery": False, "allow_unlisted_models": True, **more_settings}
         settings["api_keys"] = [{"name": name, "key": key, "tokens_per_minute": 10**12} for name, key in KEYS.items()]
         (folder / "config.json").write_text(json.dumps(settings))
         child = await asyncio.create_subprocess_exec(
