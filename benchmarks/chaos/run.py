@@ -36,6 +36,7 @@ BLACKOUT_REQUESTS = 200
 RETRY_BUDGET, RETRY_RESERVE = 0.2, 10
 SCARCE_QUOTA = Quota(5, window=1)  # for each region
 SCARCE_REQUESTS = 120
+MIN_PACED_REQUESTS = 150
 EVENTS = ("outages", "calls to a hung region", "refusals by a quota", "reloads", "refused reloads", "restarts")
 
 
@@ -87,6 +88,8 @@ class Run:
         self._processes: list[ProxyProcess] = []
         self._problems: list[str] = []
         self._healthy = self._regions[0]
+        # Pacing takes random 429s for a quota, and its waits hold up the rotation. Only the last two stages have it.
+        self._quota_wait = 0
         self._ailments = cycle(("outage", "hang", "quota", "faults"))
 
     @property
@@ -112,6 +115,7 @@ class Run:
             final = await self._settle(baseline)
             blackout_calls = await self._blackout()
             await self._scarcity()
+            await self._stage(max(MIN_PACED_REQUESTS, requests // 100), asyncio.sleep(0))
             await self._stop_proxy()
         self._check_logs()
         self._injected["refusals by a quota"] = sum(region.throttled.total() for region in self._regions)
@@ -170,7 +174,7 @@ class Run:
             "discovery_wait": 30,  # on a loaded machine, importing the SDK alone can outlast the default
             "models": MODELS if discovery else [],
             "keepalive_interval": 1,
-            "limits": {"silence_timeout": SILENCE_TIMEOUT, "quota_wait": QUOTA_WAIT},
+            "limits": {"silence_timeout": SILENCE_TIMEOUT, "quota_wait": self._quota_wait},
             "retries": {"eject_seconds": EJECT_SECONDS, "budget": RETRY_BUDGET},
         }
         (self._folder / "config.json").write_text(json.dumps(settings))
@@ -240,11 +244,13 @@ class Run:
         for region in self._regions:
             region.scripts.clear()
             region.set_quotas(SCARCE_QUOTA)
-        await self._reload()  # It clears the blackout's ejections.
+        self._quota_wait = QUOTA_WAIT
+        await self._reload()  # It also clears the blackout's ejections.
         traffic = Traffic(self._url, KEY, plain_chat, self._rng, CLIENTS)
         await traffic.drive(SCARCE_REQUESTS)
         self._traffic.outcomes += traffic.outcomes
         self._traffic.examples += traffic.examples
+        await self._heal_all()
 
     async def _blackout(self) -> int:
         """With every region failing, each request gets an error, and retries stay within their budget."""
