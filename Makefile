@@ -3,25 +3,33 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# The package is built by the pinned setuptools, so this step downloads nothing.
+EDITABLE := --no-index --no-build-isolation --editable .
+PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --generate-hashes \
+	setup.cfg requirements/build.in
 ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-upgrade chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-cache bench-usage bench-loads pins clean
+.PHONY: run test test-slow test-upgrade test-systemd chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-cache bench-usage bench-loads pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest -q -rfEs -n auto --maxprocesses 4 --dist worksteal -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -rs -n 2 -m slow $(ARGS)
+	$(BIN)/python -m pytest -q -rfEs -n 2 -m slow $(ARGS)
 
 # Installs the released commit in .venv-released, and opens the state that it writes. Needs Redis or Valkey.
 test-upgrade: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.released
 	$(BIN)/python -m pytest -q tests/release/test_upgrade.py $(ARGS)
+
+# Boots a small Debian system in QEMU and runs the shipped units in it. Needs root on Debian, mmdebstrap and QEMU.
+test-systemd: $(VENV)/.run
+	nice $(BIN)/python -m tests.systemd.boot
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -35,10 +43,10 @@ docs: $(VENV)/.dev
 
 # Real client libraries, in an environment of their own. Needs Node.js.
 test-clients: .venv-clients/.installed tests/clients/node_modules/.installed tests/clients/mcp/node_modules/.installed
-	tools/loopback-only .venv-clients/bin/python -m pytest -q -rs -n 2 tests/clients/test_*.py $(ARGS)
+	tools/loopback-only .venv-clients/bin/python -m pytest -q -rfEs -n 2 tests/clients/test_*.py $(ARGS)
 
 test-live: $(VENV)/.dev
-	$(BIN)/python -m pytest -rs tests/live/test_smoke.py $(ARGS)
+	$(BIN)/python -m pytest -rfEs tests/live/test_smoke.py $(ARGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.overhead $(ARGS)
@@ -68,14 +76,17 @@ chaos-short: $(VENV)/.dev
 
 # Needs uv.
 pins:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate setup.cfg -o requirements/run.txt
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate setup.cfg --all-extras \
-		--constraint requirements/run.txt -o requirements/dev.txt
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate setup.cfg \
-		requirements/clients.in -o requirements/clients.txt
+	$(PIN) -o requirements/run.txt
+	$(PIN) --all-extras --constraint requirements/run.txt -o requirements/dev.txt
+	$(PIN) requirements/clients.in -o requirements/clients.txt
+	@# An extra's file holds only what it adds to run.txt.
+	for extra in otel tokens valkey; do \
+		$(PIN) --extra $$extra --constraint requirements/dev.txt -o requirements/$$extra.txt \
+			$$(sed -n 's/^\(.*\)==.*/--no-emit-package \1/p' requirements/run.txt) || exit; \
+	done
 
 clean:
-	rm -rf $(VENV) .venv-* build dist *.egg-info
+	rm -rf $(VENV) .venv-* .systemd-cache build dist *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -83,12 +94,14 @@ $(BIN)/python:
 
 $(VENV)/.run $(VENV)/.dev: $(VENV)/.%: requirements/%.txt setup.cfg | $(BIN)/python
 	@echo "Installing requirements/$*.txt into $(VENV); this takes a minute, once."
-	@$(INSTALL) --no-compile --requirement $< --editable .
+	@$(INSTALL) --no-compile --require-hashes --requirement $<
+	@$(INSTALL) $(EDITABLE)
 	@touch $@
 
 .venv-clients/.installed: requirements/clients.txt setup.cfg
 	test -x .venv-clients/bin/python || $(PYTHON) -m venv .venv-clients
-	.venv-clients/bin/python -m pip install --quiet --disable-pip-version-check --requirement $< --editable .
+	.venv-clients/bin/python -m pip install --quiet --disable-pip-version-check --require-hashes --requirement $<
+	.venv-clients/bin/python -m pip install --quiet --disable-pip-version-check $(EDITABLE)
 	@touch $@
 
 tests/clients/node_modules/.installed: tests/clients/package.json

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=config.schema.json
 #
-# Copy this to conf/config.yaml or oci-proxy.yaml, then run `oci-proxy check --live`.
+# Keep this as oci-proxy.yaml or conf/config.yaml, edit it, then run `oci-proxy check --live`.
 # Every setting is optional; docs/configuration.md lists them all.
 
 host: 127.0.0.1                   # any other address needs api_keys

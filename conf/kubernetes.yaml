@@ -52,7 +52,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: oci-proxy
-          image: registry.example.com/oci-proxy:0.1.0
+          image: registry.example.com/oci-proxy:0.2.0
           args: [serve, --config, /etc/oci-proxy/config.yaml]
           env:
             - {name: OCI_RESOURCE_PRINCIPAL_VERSION, value: "2.2"}

@@ -1,3 +1,3 @@
 """OpenAI and Anthropic APIs on Oracle Cloud (OCI) Generative AI."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

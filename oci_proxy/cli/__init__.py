@@ -10,7 +10,20 @@ import click
 from oci_proxy import __version__
 from oci_proxy.core.errors import ConfigError
 
-COMMANDS = ("serve", "demo", "emulate", "check", "models", "usage", "prices", "keys", "state", "bench", "import")
+COMMANDS = (
+    "init",
+    "serve",
+    "demo",
+    "emulate",
+    "check",
+    "models",
+    "usage",
+    "prices",
+    "keys",
+    "state",
+    "bench",
+    "import",
+)
 
 
 class LazyCommands(click.Group):
