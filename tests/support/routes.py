@@ -44,9 +44,8 @@ async def send(proxy, method, path, key):
     if bodies is None:
         await proxy.request(method, re.sub(r"\{.*?\}", "x", path), key=key, json=INPUT if method == "POST" else None)
         return []
-    if method == "GET":
-        return [await _over_socket(proxy, path, body, key) for body in bodies]
-    return [await _post(proxy, re.sub(r"\{.*?\}", body.get("model", "x"), path), body, key) for body in bodies]
+    ask = _over_socket if method == "GET" else _post
+    return [await ask(proxy, re.sub(r"\{.*?\}", body.get("model", "x"), path), body, key) for body in bodies]
 
 
 async def _post(proxy, path, body, key):
