@@ -76,6 +76,10 @@ BODIES = {
         "input": [{"type": "text", "text": "a"}, {"type": "image_url", "image_url": {"url": PNG}}],
         "language": "en",
     },
+    "search": {
+        "commands": {"search_query": [{"q": "a", "domains": ["b"], "recency": 1}], "open": [{"ref_id": "c"}]},
+        "settings": {"filters": {"allowed_domains": ["b"]}},
+    },
     "speech": {"model": "xai.grok-tts", "input": "Hi", "voice": "ash", "response_format": "pcm", "speed": 1},
 }
 FORM_APIS = ("transcriptions", "translations")

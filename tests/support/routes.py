@@ -24,6 +24,7 @@ REQUESTS = {
     "POST /audio/translations": [{"model": GEMINI, "file": b"sound"}],
     "GET /responses": [INPUT | {"type": "response.create"}],
     "POST /responses/compact": [INPUT],
+    "POST /alpha/search": [{"model": GROK, "commands": {"search_query": [{"q": "tides"}]}}],
     "POST /embeddings": [{"model": "cohere.embed-v4.0", "input": "Hello", "dimensions": 256}],
     "POST /rerank": [{"model": "cohere.rerank-v4.0-fast", "query": "nut", "documents": ["nut"]}],
     "POST /moderations": [{"input": "Hello"}],

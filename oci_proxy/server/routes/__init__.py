@@ -3,6 +3,7 @@
 from oci_proxy.server import console
 from oci_proxy.server.routes import (
     audio,
+    codex_search,
     conversations,
     health,
     inference,
@@ -20,6 +21,7 @@ ROUTES = (
     *audio.ROUTES,
     *token_counts.ROUTES,
     *responses.ROUTES,
+    *codex_search.ROUTES,
     *sockets.ROUTES,
     *conversations.ROUTES,
     *metrics.ROUTES,
