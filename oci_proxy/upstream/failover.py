@@ -125,7 +125,7 @@ class Failover(Generic[M]):
         self._failed = [other for other in self._failed if other is not target] + [target]
         target.member.health.failed(error)
         if self._is_paced(error) and target.permit:
-            target.permit.lane.throttled(target.permit, error.retry_after)
+            self._claim.throttled(target.permit, error.retry_after)
             self._crowded.append(target)
             return
         self.unused(target)

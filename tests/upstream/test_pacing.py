@@ -132,3 +132,31 @@ def test_turns_follow_cost_and_an_idle_key_saves_none_up():
         queue.add(Flow(HIGH, "late"), number)
     serve(14)
     assert 5 <= order.count("late") <= 7 and queue.ahead_of(Flow(LOW, "c")) == len(queue)
+
+
+def test_a_call_larger_than_the_quota_slows_nobody_else():
+    clients = [Clients("person", per_second=1, is_regular=True), Clients("huge", "low", count=2, tokens=(300_000,) * 2)]
+    trace = simulate(Load("", Quota(200_000, "sliding", "tokens"), clients, 120, 20))
+    served, asked = trace.served("person")
+    assert served == asked >= 99 and trace.p95_wait("person") < 0.1 and trace.throttled() < 0.2
+
+
+def test_an_outage_at_a_quiet_time_is_not_taken_for_a_tiny_quota():
+    async def play():
+        lane = Pacer(Settings(), asyncio.get_running_loop().time).lane("oci", "m")
+        lane.answered(lane.count(), 10)
+        for _ in range(6):
+            await asyncio.sleep(4)
+            lane.throttled(lane.count(), None)
+        await asyncio.sleep(30)
+        return lane.estimate.rate * lane.estimate.gain(asyncio.get_running_loop().time())
+
+    assert run_on_injected_clock(play()) > 5
+
+
+def test_an_item_that_is_added_twice_waits_once():
+    queue, flow = FairQueue(), Flow(NORMAL, "key")
+    queue.add(flow, "call")
+    queue.add(flow, "call")
+    queue.discard(flow, "call")
+    assert (len(queue), queue.peek()) == (0, None)

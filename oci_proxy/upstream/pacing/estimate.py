@@ -14,13 +14,14 @@ from math import log
 from oci_proxy.core.conversation import Json
 from oci_proxy.upstream.pacing.history import MEMORY, MINUTE, Volume
 
-FIRST_GAIN, GAIN_PER_CYCLE, OVERDUE_GAIN = 0.92, 0.2, 0.35
+FIRST_GAIN, GAIN_PER_CYCLE, OVERDUE_GAIN = 0.93, 0.2, 0.35
 CYCLE_CALLS = 50  # One throttle in so many calls is the price of following the quota.
 MIN_CALLS = 20  # A rate is measured over at least so many calls, or else over `MAX_CYCLES`.
 MAX_CYCLES = 3
 FIRST_PAUSE, MAX_PAUSE = 0.2, 4.0
 GROWN_GAIN = 1.5  # A cycle that ends above this pace shows that the quota has grown.
 LONG_CLOSING = 12.0
+MIN_MINUTE_CALLS = 10
 CYCLE_AFTER_OUTAGE = 5.0
 STRAY_CYCLES = 3  # The rate must fall through four stretches of so many cycles for their throttles to be strays.
 MIN_STRAY_RUN = 3  # Throttles that come closer together than this are never strays.
@@ -105,7 +106,7 @@ def closed_again(old: Estimate, now: float, accepted: Accepted) -> Estimate:
 def still_closed(old: Estimate, now: float, first_call: float, accepted: Accepted) -> Estimate:
     """A probe was throttled too. The pauses grow, since OCI blocks those who retry fast."""
     least = 1 / old.rate if old.is_measured else old.opens - old.closed
-    pause = min(max((now - old.closed) * 0.7, least), MAX_PAUSE)
+    pause = min(max(now - old.closed, least), MAX_PAUSE)
     # That is when a minute that was used up has room again, if it slides or began with that call.
     if 0 < (minute_left := first_call + MINUTE + FIRST_PAUSE - now) < pause:
         pause = max(minute_left, FIRST_PAUSE)
@@ -119,6 +120,8 @@ def measure(estimate: Estimate, now: float, accepted: Accepted) -> Estimate:
         return replace(estimate, cycle=CYCLE_AFTER_OUTAGE, is_measured=False)
     if closed_for > LONG_CLOSING or estimate.minute_rate:
         by_minute = _measure_minute(estimate, now, accepted)
+        if by_minute.rate * MINUTE < MIN_MINUTE_CALLS:  # That may be an outage at a quiet time.
+            return replace(estimate, cycle=CYCLE_AFTER_OUTAGE, is_measured=False, minute_rate=0)
         if closed_for > LONG_CLOSING or by_minute.rate > 0.75 * by_minute.minute_rate:
             return by_minute
         estimate = replace(estimate, minute_rate=0)  # A minute's quota would not fall so far without closing for long.
@@ -131,9 +134,9 @@ def measure(estimate: Estimate, now: float, accepted: Accepted) -> Estimate:
     calls = max(volume.calls, 1)
     if estimate.is_measured:
         rate, cycle = max(calls / span, estimate.floor), opens - estimate.earlier[0]
-        if cycle < 0.8 * MINUTE and closed_for * rate < 3:  # A bucket needs no long cycle; a fixed window does.
-            cycle /= 2
-        cycle = max(cycle, CYCLE_CALLS / rate, 1)
+        if closed_for * rate < 3 and closed_for < MAX_PAUSE:  # A bucket closes briefly, and needs no long cycle.
+            cycle = max(cycle / 2 if cycle < 0.8 * MINUTE else cycle, min(CYCLE_CALLS / rate, 3 * span))
+        cycle = max(cycle, 1)
     else:
         # Demand may have been far under the quota, so a brief closing must not slow it for long.
         rate = max(calls / max(span, 1), 1 / closed_for)

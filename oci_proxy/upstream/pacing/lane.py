@@ -20,6 +20,7 @@ log = structlog.get_logger()
 MAX_SLEEP = 0.25  # The pace and this worker's share change while a request waits.
 USE_MEMORY = 3.0  # seconds over which a flow's use is averaged
 STATED_GAIN, STATED_CREDIT = 0.97, 1.0  # Together they stay within the quota in any one minute.
+OUTSIZED, MIN_OUTSIZED = 4, 10_000  # times the usual call, and tokens
 LOG_INTERVAL = 30
 
 
@@ -105,7 +106,7 @@ class Lane:
     def has_room(self, flow: Flow) -> bool:
         if not self.is_paced:
             return True
-        return not self.queue and self._delay(flow, self._advance()) <= 0
+        return all(other.rank > flow.rank for other in self.queue.waiting) and self._delay(flow, self._advance()) <= 0
 
     def take(self, flow: Flow, input_tokens: int, rank: int | None = None) -> Permit:
         """Charges a call that has room, to the priority `rank` and those below it."""
@@ -162,6 +163,11 @@ class Lane:
         self._adopt(new, now)
         self._on_paced()
 
+    def is_outsized(self, tokens: int) -> bool:
+        """Whether a call may be larger than the whole quota, in which case its throttle says nothing of the pace."""
+        minute = self._accepted(self._clock() - MINUTE)
+        return bool(minute.sized) and tokens > max(minute.tokens, OUTSIZED * minute.tokens / minute.sized, MIN_OUTSIZED)
+
     def certain_wait(self, flow: Flow) -> float:
         """Seconds for which OCI's `Retry-After`, or a stated quota, rules out a call."""
         now = self._advance()
@@ -201,7 +207,11 @@ class Lane:
 
     def hear(self, peers: Sequence[Report]) -> None:
         now = self._advance()
-        self.peers = peers
+        is_first_news, self.peers = not self.peers, peers
+        for peer in peers if is_first_news else ():  # Until now, each took a stated quota to be its own.
+            unseen = peer.accepted_within(1)
+            for meter in self._stated:
+                meter.charge(HIGH, self._share() * (meter.per_call * unseen.calls + meter.per_token * unseen.tokens))
         for peer in peers:
             if peer.estimate and peer.estimate.version > (self.estimate.version if self.estimate else 0):
                 self._adopt(peer.estimate.shifted(now), now)

@@ -13,6 +13,7 @@ from oci_proxy.upstream.pacing.lane import Lane, Permit, Waiter
 from oci_proxy.upstream.pacing.turns import LOW, Flow
 
 MAX_LANES = 4096  # Clients can make up names when unlisted models are allowed.
+MAX_REST = 16
 
 
 class Pacer:
@@ -78,6 +79,7 @@ class QuotaClaim:
     is_partly_paid: Callable[[], bool]  # whether other calls of its request have been made
     waited: float = 0
     _tokens: int | None = None
+    _rest: float = 0  # seconds for which an outsized call stays out of the queue
 
     @property
     def learns(self) -> bool:
@@ -111,11 +113,24 @@ class QuotaClaim:
             return lane.count()
         return lane.take(self.flow, self._input_tokens()) if lane.has_room(self.flow) else None
 
+    def throttled(self, permit: Permit, retry_after: float | None) -> None:
+        """An outsized call backs off by itself, so that it does not hold up the calls that would fit."""
+        if not retry_after and permit.lane.is_outsized(self._input_tokens()):
+            permit.lane.refused(permit)
+            self._rest = min(2 * self._rest or 1, MAX_REST)
+        else:
+            permit.lane.throttled(permit, retry_after)
+            self._rest = 0
+
     async def wait(self, lanes: Sequence[Lane], *, is_retry: bool) -> Permit | None:
         """A permit from the first lane with room, or None once the time is up. A retry keeps its place."""
         began = self.pacer.clock()
         waiter = Waiter(self.flow, self._input_tokens(), asyncio.get_running_loop().create_future())
         try:
+            if self._rest:
+                await asyncio.sleep(min(self._rest, left := self.limit[1] - self.waited))
+                if left <= self._rest:
+                    return None
             for lane in lanes:
                 lane.enqueue(waiter, first=is_retry)
             # The limit is read again when it runs out, since another call may have been paid for meanwhile.
@@ -142,11 +157,13 @@ class QuotaClaim:
         )
         setting, seconds = self.limit
         error.message = f"{error.message.rstrip('.')}. No upstream had room within {seconds:g} s ({setting})."
-        error.headers = error.headers | {"Retry-After": self.retry_after(lanes)}
+        error.headers = error.headers | {"Retry-After": self.retry_after(lanes, error.retry_after)}
         return error
 
-    def retry_after(self, lanes: Sequence[Lane]) -> str:
-        return str(max(ceil(min(lane.likely_wait(self.flow) for lane in lanes)), 1))
+    def retry_after(self, lanes: Sequence[Lane], asked: float | None = None) -> str:
+        """`asked` is OCI's own figure, which a lane follows for a minute at most."""
+        waits = [lane.likely_wait(self.flow) for lane in lanes]
+        return str(ceil(max(min(waits), self._rest, 1, asked if asked and len(lanes) == 1 else 0)))
 
     def _input_tokens(self) -> int:
         if self._tokens is None:

@@ -36,9 +36,9 @@ class FairQueue(Generic[T]):
         if flow not in self.waiting:
             self.waiting[flow] = OrderedDict()
             self._starts[flow] = max(self._starts.get(flow, 0), self._clocks[flow.rank])
+        self._size += item not in self.waiting[flow]
         self.waiting[flow][item] = None
         self.waiting[flow].move_to_end(item, last=not first)
-        self._size += 1
 
     def discard(self, flow: Flow, item: T) -> None:
         if item in (items := self.waiting.get(flow, OrderedDict())):
