@@ -11,7 +11,7 @@ ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-upgrade test-systemd chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-cache bench-usage bench-loads pins clean
+.PHONY: run test test-slow test-upgrade test-systemd chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-quota bench-cache bench-usage bench-loads pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
@@ -63,6 +63,9 @@ bench-cache: $(VENV)/.dev
 
 bench-usage: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.usage $(ARGS)
+
+bench-quota: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.quota $(ARGS)
 
 fuzz: $(VENV)/.dev
 	@$(INSTALL) atheris==3.0.0

@@ -1,0 +1,125 @@
+"""`make bench-quota`. It exits with 1 if a target is missed."""
+
+import asyncio
+import logging
+import os
+import platform
+import shutil
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from multiprocessing import Manager
+from random import Random
+from threading import Barrier
+
+import click
+import structlog
+
+from benchmarks.overhead.subjects import LITELLM_VERSION, ROOT, Unavailable
+from benchmarks.quota import plan, report
+from benchmarks.quota.loads import Load, Trace, drive
+from benchmarks.quota.plan import Figure
+from benchmarks.quota.simulation import simulate
+from benchmarks.quota.subjects import EMBED, SUBJECTS, Deployment, prepare
+from oci_proxy.emulator import Quota
+
+OUTPUT = ROOT / "build/bench-quota"
+SEEDS = 3
+EMBEDDING_INPUTS, EMBEDDING_CALLS = 2048, 22
+
+
+async def run_load(deployment: Deployment, load: Load) -> list[Figure]:
+    model = deployment.models[load.title]
+    trace = deployment.oci.traces[model] = Trace(replace(load, workers=deployment.subject.replicas))
+    await drive(trace, partial(deployment.ask, model), Random(1))
+    return list(plan.figures(trace))
+
+
+async def run_embedding(deployment: Deployment) -> list[Figure]:
+    oci, title = deployment.oci, f"{EMBEDDING_INPUTS:,} inputs to embed"
+    oci.quotas.append(Quota(120, burst=10, model=EMBED))
+    served = await deployment.post("embeddings", {"model": EMBED, "input": ["a"] * EMBEDDING_INPUTS}, "large")
+    useful = served * EMBEDDING_CALLS / oci.totals[EMBED].requests
+    return [Figure(title, "paid calls that reached the client", useful, "%", plan.ALL)]
+
+
+async def run_contests(deployment: Deployment) -> list[Figure]:
+    return await run_load(deployment, plan.PERSON_AND_BULK) + await run_load(deployment, plan.TWO_KEYS)
+
+
+async def run_steady(deployment: Deployment) -> list[Figure]:
+    runs = [run_load(deployment, load) for load in plan.STEADY]
+    runs += [run_embedding(deployment)] if deployment.subject.program != "litellm" else []
+    return [figure for result in await asyncio.gather(*runs) for figure in result]
+
+
+async def run_subject(name: str, all_started: Barrier) -> list[Figure]:
+    subject = SUBJECTS[name]
+    async with AsyncExitStack() as stack:
+        deployment = Deployment(subject, [plan.PERSON_AND_BULK, plan.TWO_KEYS, *plan.STEADY], OUTPUT / name, stack)
+        try:
+            await deployment.start()
+        except BaseException:
+            all_started.abort()
+            raise
+        await asyncio.to_thread(all_started.wait)
+        if subject.program == "ours":
+            return await run_contests(deployment) + (await run_steady(deployment) if subject.is_single else [])
+        # Refused clients that ask again at once take much CPU, so the peers' contests do not run beside ours.
+        steady = await run_steady(deployment)
+        return await run_contests(deployment) + steady
+
+
+def run_in_process(name: str, all_started: Barrier) -> list[Figure]:
+    return asyncio.run(run_subject(name, all_started))
+
+
+def run_all(names: list[str]) -> report.Results:
+    """Each subject's clients and emulator have a process of their own, so that no subject delays another's."""
+    if not names:
+        return {}
+    with Manager() as manager, ProcessPoolExecutor(len(names)) as processes:
+        run = partial(run_in_process, all_started=manager.Barrier(len(names)))
+        return dict(zip(names, processes.map(run, names), strict=True))
+
+
+@click.command(help=__doc__)
+@click.option("--subjects", default=",".join(SUBJECTS), show_default=True, help="Empty runs only the injected clock.")
+@click.option("--write-docs", is_flag=True, help="Renew the figures and the chart in docs/quota.md.")
+def main(subjects: str, write_docs: bool) -> None:
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
+    names = []
+    for name in filter(None, subjects.split(",")):
+        if name not in SUBJECTS:
+            raise click.BadParameter(f"{name!r} is not one of {', '.join(SUBJECTS)}", param_hint="--subjects")
+        try:
+            prepare(SUBJECTS[name])
+            names.append(name)
+        except Unavailable as reason:
+            click.echo(f"Skipping {name}: {reason}.", err=True)
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+    OUTPUT.mkdir(parents=True)
+    click.echo(f"This takes about five minutes. Logs and the chart go to {OUTPUT.relative_to(ROOT)}.", err=True)
+    results = run_all(names)
+    results[report.SIMULATED] = [
+        figure
+        for load in (*plan.SWINGS, plan.BRIEF_SWING)
+        for figure in plan.settling([simulate(load, seed) for seed in range(SEEDS)])
+    ]
+    machine = f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    tables, chart = (
+        report.render(results, f"Measured on {machine}. LiteLLM is {LITELLM_VERSION}."),
+        report.draw(results),
+    )
+    click.echo(tables)
+    (OUTPUT / "quota.svg").write_text(chart)
+    if write_docs:
+        report.write_docs(ROOT / "docs/quota.md", tables, chart)
+    if missed := report.misses(results):
+        sys.exit("\n".join(["Missed:", *missed]))
+
+
+if __name__ == "__main__":
+    main()

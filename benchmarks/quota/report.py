@@ -1,0 +1,101 @@
+"""The tables and the chart."""
+
+import re
+from html import escape
+from pathlib import Path
+
+from benchmarks.overhead.chart import STYLE
+from benchmarks.quota.plan import PERSON_AND_BULK, STEADY, TWO_KEYS, Figure
+from benchmarks.quota.subjects import SUBJECTS
+
+Results = dict[str, list[Figure]]
+"""By subject."""
+
+SIMULATED = "simulated"
+START, END = "<!-- quota figures -->", "<!-- end of quota figures -->"
+PANELS = [
+    (PERSON_AND_BULK.title, "the person's requests served"),
+    (TWO_KEYS.title, "the smaller share"),
+    *((load.title, name) for load in (PERSON_AND_BULK, *STEADY) for name in ("quota used", "calls throttled")),
+]
+MARGIN, PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE = 20, 430, 135, 215, 21
+
+
+def is_ours(subject: str) -> bool:
+    return subject == SIMULATED or SUBJECTS[subject].program == "ours"
+
+
+def misses(results: Results) -> list[str]:
+    return [
+        f"{subject}: {figure.load}, {figure.name}: {figure.text}, against {figure.target.text}"
+        for subject, figures in results.items()
+        for figure in figures
+        if is_ours(subject) and not figure.is_met
+    ]
+
+
+def _table(results: Results, subjects: list[str]) -> list[str]:
+    if not subjects:
+        return []
+    cells = {(subject, one.load, one.name): one for subject in subjects for one in results[subject]}
+    rows = {(one.load, one.name): one.target.text for one in cells.values()}
+    titles = [SUBJECTS[subject].title if subject in SUBJECTS else "On an injected clock" for subject in subjects]
+    lines = [f"| Load | Figure | Target | {' | '.join(titles)} |", "|---|---|---|" + "---:|" * len(subjects)]
+    previous = ""
+    for (load, name), target in rows.items():
+        texts = []
+        for subject in subjects:
+            figure = cells.get((subject, load, name))
+            texts.append(figure.text + " (missed)" * (is_ours(subject) and not figure.is_met) if figure else "")
+        lines.append(f"| {load * (load != previous)} | {name} | {target} | {' | '.join(texts)} |")
+        previous = load
+    return [*lines, ""]
+
+
+def _single(results: Results) -> list[str]:
+    return [name for name in results if name in SUBJECTS and SUBJECTS[name].is_single]
+
+
+def render(results: Results, note: str) -> str:
+    several = [name for name in results if name in SUBJECTS and not SUBJECTS[name].is_single]
+    groups = (_single(results), several, [SIMULATED] * (SIMULATED in results))
+    return "\n".join([*(line for group in groups for line in _table(results, group)), note])
+
+
+def _panel(results: Results, load: str, name: str) -> list[str]:
+    shapes = [f'<text class="strong" y="14">{escape(f"{load}: {name}", quote=False)}</text>']
+    for line, subject in enumerate(_single(results), 1):
+        figure = next(one for one in results[subject] if (one.load, one.name) == (load, name))
+        y, ours, width = 18 + line * LINE, is_ours(subject), max(1.5, (figure.value or 0) * LONGEST_BAR)
+        text = '<text class="strong"' if ours else "<text"
+        place = f'x="{LABEL_WIDTH}" y="{y - 12}" width="{width:.1f}" height="14" rx="1.5"'
+        shapes += [
+            f'{text} y="{y}">{"oci-proxy " * ours}{SUBJECTS[subject].title}</text>',
+            f'<rect class="{"ours" if ours else "peer"}" {place}/>',
+            f'{text} x="{LABEL_WIDTH + width + 6:.1f}" y="{y}">{figure.text}</text>',
+        ]
+    return shapes
+
+
+def draw(results: Results) -> str:
+    panel_height = 40 + LINE * len(_single(results))
+    width, height = 2 * (MARGIN + PANEL_WIDTH), 2 * MARGIN + panel_height * len(PANELS) // 2
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {height}" role="img">',
+            f"<title>How much of a hidden quota is used, and how fairly</title><style>{STYLE}</style>",
+            f'<rect class="page" width="{width}" height="{height}" rx="8"/>',
+            *(
+                f'<g transform="translate({MARGIN + at % 2 * PANEL_WIDTH} {MARGIN + at // 2 * panel_height})">'
+                f"{''.join(_panel(results, *panel))}</g>"
+                for at, panel in enumerate(PANELS)
+            ),
+            "</svg>\n",
+        ]
+    )
+
+
+def write_docs(page: Path, tables: str, chart: str) -> None:
+    block = f"{START}\n{tables}\n{END}"
+    page.write_text(re.sub(f"{START}.*{END}", lambda _: block, page.read_text(), flags=re.DOTALL))
+    page.with_suffix(".svg").write_text(chart)
