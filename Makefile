@@ -45,6 +45,10 @@ docs: $(VENV)/.dev
 test-clients: .venv-clients/.installed tests/clients/node_modules/.installed tests/clients/mcp/node_modules/.installed
 	tools/loopback-only .venv-clients/bin/python -m pytest -q -rfEs -n 2 tests/clients/test_*.py $(ARGS)
 
+# Real Codex and Claude Code. Needs Node.js.
+test-agents: $(VENV)/.dev tests/agents/node_modules/.installed
+	tools/loopback-only $(BIN)/python -m pytest -q -rs -n 2 tests/agents/test_*.py $(ARGS)
+
 test-live: $(VENV)/.dev
 	$(BIN)/python -m pytest -rfEs tests/live/test_smoke.py $(ARGS)
 
@@ -107,10 +111,6 @@ $(VENV)/.run $(VENV)/.dev: $(VENV)/.%: requirements/%.txt setup.cfg | $(BIN)/pyt
 	.venv-clients/bin/python -m pip install --quiet --disable-pip-version-check $(EDITABLE)
 	@touch $@
 
-tests/clients/node_modules/.installed: tests/clients/package.json
-	cd tests/clients && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error
-	@touch $@
-
-tests/clients/mcp/node_modules/.installed: tests/clients/mcp/package.json
-	cd tests/clients/mcp && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error
+%/node_modules/.installed: %/package.json
+	cd $* && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error
 	@touch $@
