@@ -81,11 +81,21 @@ class Catalog:
             problem = f"The model '{name[:MAX_NAME_LENGTH]}' does not exist. {hint}GET /v1/models lists the models."
             if names and len(name) <= MAX_NAME_LENGTH and name.isprintable():
                 problem += _alias_advice(name, get_close_matches(name, names, n=1) or names)
-            raise ProxyError(404, problem, code="model_not_found", param="model")
+            cause = model and f"The model '{model.name}' exists, but {self._why_hidden(model, allowed)}."
+            raise ProxyError(404, problem, code="model_not_found", param="model", cause=cause)
         actual = model.profile.kind
         if kind not in (None, actual):
             raise BadRequest(f"'model' names {model.name}, whose kind is {actual}: use {_ROUTES[actual]}.", "model")
         return model
+
+    def _why_hidden(self, model: ServedModel, allowed: Allowed) -> str:
+        if not model.definition.enabled:
+            return "its entry has `enabled: false`"
+        if model.name in self.withdrawn:
+            return "an admin withdrew it until the next reload"
+        if not model.visible_to(allowed):
+            return "it is not in the `models` of this key or its team"
+        return "none of the models in its `split` can be served"
 
     def _refuse_withheld(self, name: str, allowed: Allowed) -> None:
         if ServedModel(ModelDefinition(name=name), Profile(), "discovered").visible_to(allowed):

@@ -1,7 +1,5 @@
 """`oci-proxy usage`: prints the ledger. It only reads, so the server need not be running."""
 
-import csv
-import io
 import os
 import re
 import time
@@ -20,6 +18,7 @@ from oci_proxy.state.ledger import COLUMNS
 from oci_proxy.state.location import make_store, state_file
 from oci_proxy.state.reports import GROUPS, Query, UsageRow
 from oci_proxy.state.store import StoreError, Transaction, is_readable, run_work
+from oci_proxy.state.usage_csv import as_csv
 
 TIMEOUT = 5
 UNPRICED = "unpriced"
@@ -89,7 +88,7 @@ def command(
     if form == "json":
         click.echo(orjson.dumps(rows, option=orjson.OPT_INDENT_2))
     elif form == "csv":
-        click.echo(_as_csv(rows, labels), nl=False)
+        click.echo(as_csv(rows, labels), nl=False)
     else:
         beginning = "the beginning" if start == periods.EPOCH else f"{start:%Y-%m-%d %H}:00"
         click.echo(_as_table(rows, labels, f"from {beginning} to {end:%Y-%m-%d %H:%M} UTC"))
@@ -127,19 +126,6 @@ def _read(location: str | None, query: Query) -> list[UsageRow]:
             barred = path and not os.access(path.parent, os.W_OK)
             advice = " SQLite needs to write in its folder, so run this as the server's user." if barred else ""
             raise click.ClickException(f"{store.place}: cannot be read: {cause}.{advice}") from None
-
-
-def _as_csv(rows: list[UsageRow], labels: list[str]) -> str:
-    def label(text: str) -> str:
-        """A spreadsheet would run a cell that starts like a formula."""
-        return f"'{text}" if re.match(r"[\t\r\n]|\s*[=+\-@]", text) else text
-
-    writer = csv.writer(out := io.StringIO())
-    writer.writerow([*labels, *COLUMNS])
-    for row in rows:
-        figures = row | {"cost": None if row["cost"] is None else f"{row['cost']:.9f}"}
-        writer.writerow([*(label(row[name]) for name in labels), *map(figures.get, COLUMNS)])
-    return out.getvalue()
 
 
 def _as_table(rows: list[UsageRow], labels: list[str], period: str) -> str:

@@ -20,6 +20,7 @@ class ProxyError(Exception):
     param: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
     details: dict[str, Any] | None = None
+    cause: str | None = None  # Only the operator sees it. It never holds a prompt or a secret.
 
     def __post_init__(self) -> None:
         super().__init__(self.message)
@@ -66,8 +67,6 @@ class UpstreamError(ProxyError):
         self.oci_code: str | None = None
         self.oci_request_id: str | None = None
         self.retry_after: float | None = None
-        # The local cause, which only the operator sees. It never holds a prompt or a secret.
-        self.cause: str | None = None
 
 
 def bad_reply(problem: str, code: str = "upstream_bad_reply") -> UpstreamError:

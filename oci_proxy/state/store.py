@@ -26,6 +26,8 @@ EXPIRY_INDEX = "expiry/"
 class StoreError(ProxyError):
     """The store cannot be used, which is a 503. Clients see the cause, so it holds no path or address."""
 
+    cause: str
+
     def __init__(self, cause: str) -> None:
         message = f"The proxy's state store cannot be used: {cause}."
         super().__init__(503, message, code="state_unavailable", headers={"Retry-After": "1"})
