@@ -73,6 +73,14 @@ groups:
           summary: "{{ $labels.instance }} cannot use its state store."
           description: Until it can, limits hold for each worker alone, or with `state_required` requests are refused.
 
+      - alert: OciProxyReloadRefused
+        expr: oci_proxy_reload_refused == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its new config, and still serves the old keys and limits."
+          description: The log's `reload_refused` line or `oci-proxy check` gives the cause. Fix it, and reload.
+
       - alert: OciProxyBudgetNearlySpent
         expr: max by (job, holder, name, unit) (oci_proxy_budget_spent / oci_proxy_budget_limit) > 0.9
         for: 1m

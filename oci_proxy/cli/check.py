@@ -16,6 +16,7 @@ from oci_proxy.cli.warnings import find_warnings
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.process.listeners import tls_context
 from oci_proxy.settings import Settings, find_config, load_settings
+from oci_proxy.state.exposure import check_exposure
 from oci_proxy.state.location import make_store, state_file
 from oci_proxy.state.store import StoreError
 from oci_proxy.upstream.account import check_credentials
@@ -38,7 +39,7 @@ def command(config: Path | None, host: str | None, port: int | None, live: bool,
     click.echo(f"# Config file: {find_config(config) or 'none'}")
     if not live:
         click.echo(yaml.safe_dump(effective_values(settings), sort_keys=False, allow_unicode=True), nl=False)
-    settings.check_exposure()
+    check_exposure(settings)
     tls_context(settings)
     make_store(settings.state, timeout=1).close()  # it needs its library and a good URL, and does not connect
     catalog = Catalog(settings)  # it checks the models' defaults

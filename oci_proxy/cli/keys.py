@@ -1,42 +1,122 @@
-"""`oci-proxy keys`: makes clients' keys."""
+"""`oci-proxy keys`: makes and manages clients' keys."""
 
 import textwrap
+from pathlib import Path
 from typing import Any
 
 import click
 import yaml
 from pydantic import ValidationError
 
+from oci_proxy.cli import teams
+from oci_proxy.cli.key_store import Command, clear_option, fields_from, limit_options, run, stored_options
+from oci_proxy.cli.options import config_option
 from oci_proxy.settings import ApiKey
 from oci_proxy.settings.errors import explain
 from oci_proxy.settings.sections import new_key
+from oci_proxy.state import audit
+from oci_proxy.state.registry import MAX_OVERLAP
 
-COUNT = click.IntRange(min=1)
+ADMIN_HELP = "May manage keys, read metrics and the console, and withdraw models."
+expires_option = click.option("--expires", metavar="DATE", help="Refuse it from this date or time, such as 2030-01-31.")
 
 
-@click.group("keys")
+def _key_options(function: Command) -> Command:
+    function = click.option("--admin/--no-admin", default=None, help=ADMIN_HELP)(function)
+    function = click.option("--team", metavar="NAME", help="The team whose limits and budget it shares.")(function)
+    return config_option(stored_options(expires_option(function)))
+
+
+@click.group("keys", commands=[teams.command])
 def command() -> None:
-    """Make keys for clients."""
+    """Make and manage keys for clients.
+
+    `new` prints an entry for the config. The others work on the state store, while the proxy runs, and print JSON.
+    """
 
 
 @command.command()
 @click.argument("name")
-@click.option("--models", multiple=True, metavar="NAMES", help="Names or patterns, with commas. Default: all models.")
-@click.option("--requests-per-minute", type=COUNT, metavar="N", help="Max requests in a minute.")
-@click.option("--tokens-per-minute", type=COUNT, metavar="N", help="Max input plus output tokens in a minute.")
-@click.option("--max-concurrent", type=COUNT, metavar="N", help="Max requests in flight at once.")
-@click.option("--budget-tokens", type=COUNT, metavar="N", help="Max tokens in a budget period.")
-@click.option("--budget-cost", metavar="AMOUNT", help="Max money in a budget period; needs `prices`.")
+@_key_options
+def create(name: str, config: Path | None, **options: Any) -> None:
+    """Make a key in the store, and print its secret once."""
+    run(config, lambda registry: registry.create_key(fields_from(options) | {"name": name}), creates=True)
+
+
+@command.command("list")
+@config_option
+@click.option("--team", metavar="NAME", help="Only this team's.")
+def list_keys(config: Path | None, team: str | None) -> None:
+    """List the keys of the config and the store."""
+    run(config, lambda registry: registry.keys(team), writes=False)
+
+
+@command.command()
+@click.argument("name")
+@config_option
+def show(name: str, config: Path | None) -> None:
+    """Show a key, without its secret."""
+    run(config, lambda registry: registry.key(name), writes=False)
+
+
+@command.command()
+@click.argument("name")
+@_key_options
+@click.option("--disable/--enable", "disabled", default=None, help="Refuse it for now, or accept it again.")
+@clear_option
+def update(name: str, config: Path | None, **options: Any) -> None:
+    """Change the given fields of a key."""
+    run(config, lambda registry: registry.update_key(name, fields_from(options)))
+
+
+@command.command()
+@click.argument("name")
+@config_option
 @click.option(
-    "--budget-period", type=click.Choice(["daily", "monthly"], case_sensitive=False), help="Default: monthly."
+    "--overlap-seconds",
+    type=click.IntRange(0, MAX_OVERLAP),
+    default=0,
+    metavar="N",
+    help="How long the old secret still works. Default: 0.",
 )
-@click.option("--expires", metavar="DATE", help="Refuse it from this date or time, such as 2030-01-31.")
-@click.option("--admin", is_flag=True, default=None, help="May read metrics and the console, and withdraw models.")
-def new(name: str, models: tuple[str, ...], **options: Any) -> None:
+def rotate(name: str, config: Path | None, overlap_seconds: int) -> None:
+    """Give a key a new secret. Its budget and data stay."""
+    run(config, lambda registry: registry.rotate_key(name, overlap_seconds))
+
+
+@command.command()
+@click.argument("name")
+@config_option
+def delete(name: str, config: Path | None) -> None:
+    """Revoke a key for good."""
+    run(config, lambda registry: registry.delete_key(name))
+
+
+@command.command()
+@config_option
+def unlock(config: Path | None) -> None:
+    """Ask for no key again, after the last one was deleted."""
+    run(config, lambda registry: registry.unlock())
+
+
+@command.command("audit")
+@config_option
+@click.option("--limit", type=click.IntRange(1, audit.MAX_PAGE), default=100, metavar="N", help="Default: 100.")
+@click.option("--before", type=click.IntRange(min=1), metavar="ID", help="The `next` of the page before.")
+@click.option("--name", metavar="NAME", help="Only changes to this key, team or person.")
+def read_audit(config: Path | None, limit: int, before: int | None, name: str | None) -> None:
+    """Show who changed what, newest first."""
+    run(config, lambda registry: audit.page(registry.tx, limit, before, {"name": name} if name else {}), writes=False)
+
+
+@command.command()
+@click.argument("name")
+@limit_options
+@expires_option
+@click.option("--admin", is_flag=True, default=None, help=ADMIN_HELP)
+def new(name: str, **options: Any) -> None:
     """Print a new key, once, and the hashed entry for the config."""
-    given = {option: value for option, value in options.items() if value is not None}
-    budget = {option.removeprefix("budget_"): given.pop(option) for option in list(given) if "budget_" in option}
-    limits = given | ({"budget": budget} if budget else {}) | ({"models": ",".join(models)} if models else {})
+    limits = fields_from(options)
     secret = new_key()
     try:
         key = ApiKey.model_validate({"name": name, "key": secret, **limits})

@@ -62,6 +62,8 @@ class RequestRecord:
     usage: Usage | None = None
     charges: list[Charge] = field(default_factory=list)  # one for each call that OCI bills
     counts_characters: bool = False  # of a chat's prompt, which is worth the time only if a price needs them
+    address: str | None = None  # the client's, kept only if its key was refused
+    refused_key: str | None = None  # that key's name, if it is known
     end_user: str | None = None  # as the body names them
     cache: str | None = None  # what the cache did, such as "hit"
     cached_model: str | None = None  # the one whose reply the cache gave

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.deadlines import Deadlines
 from oci_proxy.gateway.in_flight import InFlightLimiter
+from oci_proxy.gateway.key_service import KeyService
 from oci_proxy.gateway.memory import MemoryBudget
 from oci_proxy.gateway.pdfs import PdfReader
 from oci_proxy.gateway.quota_sharing import QuotaSharing
@@ -26,6 +27,7 @@ class Gateway:
     def __init__(self, settings: Settings) -> None:
         self.config = ConfigSnapshot(settings)
         self.state = State(settings)
+        self.keys = KeyService(settings, self.state)
         self.in_flight = InFlightLimiter(settings)
         self.pacer = Pacer(settings)
         self._quota_sharing = QuotaSharing(self.pacer, self.state)
@@ -34,6 +36,7 @@ class Gateway:
         self.deadlines = Deadlines()
         self.started = time.time()
         self.ready = False
+        self.reload_refused = False  # The latest one was, so the config file differs from what is served.
         self.open_requests: set[RequestRecord] = set()
         self.unattended: set[asyncio.Task[None]] = set()  # work that no connection waits for, but a drain does
         self.observers: list[Observer] = []  # each is shown every settled request
@@ -46,7 +49,7 @@ class Gateway:
 
     async def start(self) -> None:
         await self.state.start()
-        await self.config.start()
+        await asyncio.gather(self.keys.start(), self.config.start())
         self.ready = True
 
     async def aclose(self) -> None:
@@ -55,6 +58,7 @@ class Gateway:
             work.cancel()
         await asyncio.gather(*self.unattended, return_exceptions=True)
         await self._quota_sharing.aclose()
+        await self.keys.aclose()
         closing = [task or config.aclose() for config, task in self._retiring.items()]
         await asyncio.gather(self.config.aclose(), self.state.aclose(), self.pdfs.aclose(), *closing)
         self.memory.thread.shutdown(wait=False)
@@ -68,11 +72,14 @@ class Gateway:
         fresh.pool.inherit_history(self.config.pool)
         await fresh.start()
         old, self.config = self.config, fresh
+        self.keys.reconfigure(settings)
         self.state.reconfigure(settings)
         self.pacer.reconfigure(settings)
         self.memory.limits = settings.limits
         self._retiring[old] = None
         self._retire_if_idle(old)
+        self.reload_refused = False
+        await self.keys.audit_reload(old.settings, settings)
 
     def begin(self, record: RequestRecord) -> ConfigSnapshot:
         """The config that a request keeps until `end`, whatever is reloaded meanwhile."""

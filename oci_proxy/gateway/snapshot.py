@@ -12,7 +12,6 @@ from oci_proxy.core.errors import ProxyError, UpstreamError
 from oci_proxy.fitting.tools import SchemaCache
 from oci_proxy.formats.errors import scrub
 from oci_proxy.gateway.caller import Caller
-from oci_proxy.gateway.keys import Keyring
 from oci_proxy.gateway.residency import residency_of
 from oci_proxy.settings import Settings
 from oci_proxy.settings.models import Kind
@@ -23,11 +22,10 @@ log = structlog.get_logger()
 
 
 class ConfigSnapshot:
-    """Keys, models and upstreams under one version of the settings. It lives until its last request ends."""
+    """Models and upstreams under one version of the settings. It lives until its last request ends."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.keyring = Keyring(settings.api_keys, settings.teams)
         self.catalog = Catalog(settings)
         self.pool = Pool(settings)
         self.has_splits = any(model.split for model in settings.models)

@@ -5,6 +5,7 @@ from operator import attrgetter
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.process.listeners import tls_context
 from oci_proxy.settings import Settings
+from oci_proxy.state.exposure import check_exposure
 from oci_proxy.upstream.account import check_credentials
 
 NEED_RESTART = (
@@ -16,7 +17,7 @@ NEED_RESTART = (
 def check(settings: Settings, hosts: list[str]) -> None:
     """`hosts` are those listened on, which systemd or an earlier config may have chosen."""
     for host in hosts:
-        settings.model_copy(update={"host": host}).check_exposure()
+        check_exposure(settings.model_copy(update={"host": host}))
     tls_context(settings)
     problems = []
     for upstream in settings.upstreams:

@@ -1,7 +1,7 @@
 """The program that the supervisor runs for each worker.
 
-The supervisor's first message is `start`. Then come `reload`, `ping`, `drain` and `hurry`, which ends the drain.
-Each is answered with None, or with what went wrong.
+The supervisor's first message is `start`. Then come `reload`, `refused` (a reload was), `ping`, `drain` and `hurry`,
+which ends the drain. Each is answered with None, or with what went wrong.
 """
 
 import asyncio
@@ -40,6 +40,7 @@ async def main(folder: Path, slot: int, channel_end: socket.socket, listeners: l
         channel.send(None)
         answers: Answers = {
             "reload": partial(_reload, worker),
+            "refused": lambda _: worker.note_refused_reload(),
             "ping": lambda _: None,
             "drain": lambda _: stopping.set(),
             "hurry": lambda _: hurry.set(),

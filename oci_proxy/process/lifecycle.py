@@ -30,6 +30,8 @@ class Server(Protocol):
 
     async def reload(self, settings: Settings) -> None: ...
 
+    async def note_refused_reload(self) -> None: ...
+
     async def stop(self, hurry: asyncio.Event) -> None: ...
 
 
@@ -94,6 +96,7 @@ class Lifecycle:
                 await self._server.reload(settings)
             except Exception as error:
                 cause = why_refused(error)
+                await self._server.note_refused_reload()
                 log.error("reload_refused", cause=cause, advice="the old settings stay in use")
                 systemd.notify(READY=1, STATUS=f"{status} with the old settings: {cause}")
             else:

@@ -82,6 +82,7 @@ class Supervisor:
         self._listeners = listeners
         self._children: dict[int, Child] = {}
         self._keepers: list[asyncio.Task[None]] = []
+        self._reload_refused = False
         self._changing = asyncio.Lock()  # A replacement must not miss a reload.
 
     async def start(self, settings: Settings) -> None:
@@ -99,7 +100,13 @@ class Supervisor:
             if problem := await self._reload_all(settings):
                 await self._reload_all(self._settings)  # Some may have accepted the new ones.
                 raise ConfigError(problem)
-            self._settings = settings
+            self._settings, self._reload_refused = settings, False
+
+    async def note_refused_reload(self) -> None:
+        async with self._changing:
+            self._reload_refused = True
+            asked = (child.ask("refused", None, self._answer_wait) for child in self._children.values())
+            await asyncio.gather(*asked, return_exceptions=True)
 
     async def stop(self, hurry: asyncio.Event) -> None:
         for keeper in self._keepers:
@@ -133,6 +140,8 @@ class Supervisor:
         try:
             child = self._children[slot] = await Child.spawn(self._folder, slot, self._listeners)
             problem = await child.ask("start", self._settings, self._answer_wait)
+            if self._reload_refused and not problem:
+                await child.ask("refused", None, self._answer_wait)
         except (OSError, EOFError) as error:
             return f"A worker could not start: {str(error) or 'it exited'}."
         if problem is None:

@@ -62,6 +62,9 @@ class Worker:
         await self._gateway.reload(share_open_files(settings)[0])
         self._acceptor.tls = tls
 
+    async def note_refused_reload(self) -> None:
+        self._gateway.reload_refused = True
+
     async def stop(self, hurry: asyncio.Event) -> None:
         self._gateway.ready = False
         self._acceptor.close()

@@ -18,6 +18,7 @@ from oci_proxy.server.routes import ROUTES
 from oci_proxy.server.routes.metrics import serving_metrics_port
 from oci_proxy.server.routes.models import sharing_withdrawals
 from oci_proxy.server.routes.sockets import CHAINS
+from oci_proxy.server.sign_on import SIGN_ON, SignOn
 from oci_proxy.settings import Settings
 from oci_proxy.telemetry.observing import observing
 
@@ -30,6 +31,7 @@ def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Appl
     app = web.Application(middlewares=[request_middleware(gateway, declared)])
     app[GATEWAY] = gateway
     app[PEERS] = Peers(peers_folder)
+    app[SIGN_ON] = SignOn(gateway)
     app[CHAINS] = ChainCache()
     added = set()
     for route in ROUTES:
@@ -53,4 +55,5 @@ async def _running_gateway(app: web.Application) -> AsyncIterator[None]:
         await peers.start()
         yield
         peers.close()
+        app[SIGN_ON].close()
         await gateway.aclose()

@@ -34,8 +34,7 @@ def request_middleware(gateway: Gateway, routes: Mapping[web.AbstractRoute, Rout
             if is_preflight(request):
                 response: web.StreamResponse = web.Response(status=204)
             else:
-                caller.key = authenticate(request, gateway.config, route.access if route else "key")
-                caller.team = gateway.config.keyring.team_of(caller.key)
+                await authenticate(request, gateway, route.access if route else "key", caller, record)
                 response = await handler(request)
         except asyncio.CancelledError:
             record.status = CLIENT_LEFT

@@ -6,6 +6,7 @@ from typing import Literal
 from aiohttp.typedefs import Handler
 
 Access = Literal["open", "key", "admin"]
+ADMIN_API = "/admin/v1/"
 
 
 @dataclass(frozen=True, slots=True)

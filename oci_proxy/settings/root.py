@@ -39,6 +39,7 @@ from oci_proxy.settings.sections import (
     Tracing,
     UpstreamSettings,
 )
+from oci_proxy.settings.sso import SingleSignOn
 from oci_proxy.settings.variables import PREFIX, own_variables, with_variables
 
 
@@ -58,7 +59,7 @@ class Settings(Section, BaseSettings):
     prefixes: list[str] = ["/v1", "/api/v1"]
     """The paths under which the API answers."""
     api_keys: list[ApiKey] = []
-    """Clients' keys, each a string or an entry. With none, any key is accepted, on loopback only."""
+    """Clients' keys, each a string or an entry. With none here or in the store, any is accepted, on loopback only."""
     teams: list[Team] = []
     """Groups of keys that share limits, a budget and models."""
     allow_unauthenticated: bool = False
@@ -115,6 +116,7 @@ class Settings(Section, BaseSettings):
     """Also serve `/metrics`, with no key, on this port."""
     metrics_host: Annotated[str, AfterValidator(listen_host)] = "127.0.0.1"
     """The address for that port."""
+    sso: SingleSignOn = Field(default_factory=SingleSignOn)
     limits: Limits = Field(default_factory=Limits)
     retries: Retries = Field(default_factory=Retries)
     embeddings: Embeddings = Field(default_factory=Embeddings)
@@ -132,10 +134,11 @@ class Settings(Section, BaseSettings):
 
     def check_exposure(self) -> None:
         """Refuses to let strangers spend the tenancy's money by accident."""
-        if not (self.api_keys or self.allow_unauthenticated or is_loopback(self.host)):
+        if not (self.api_keys or self.sso.issuer or self.allow_unauthenticated or is_loopback(self.host)):
             raise ConfigError(
                 f"host: {self.host} can be reached from other machines, and no api_keys are set. Add a key "
-                "(`oci-proxy keys new NAME`), listen on 127.0.0.1, or set `allow_unauthenticated: true`."
+                "(`oci-proxy keys create NAME`, or `oci-proxy keys new NAME` for one in the config), listen on "
+                "127.0.0.1, or set `allow_unauthenticated: true`."
             )
 
     @classmethod

@@ -18,6 +18,16 @@ def state_file(setting: str | None) -> Path | None:
     return Path(home, "oci-proxy", "state.db").absolute()
 
 
+def is_absent(setting: str | None) -> bool:
+    """Whether the store is a file that surely does not exist. One that cannot be looked at may."""
+    try:
+        if path := state_file(setting):
+            path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
 def make_store(setting: str | None, timeout: float, read_only: bool = False) -> BulkStore:
     """Does not connect yet."""
     if path := state_file(setting):

@@ -1,8 +1,8 @@
 """What each kind of row holds. Rows are checked only after a transaction fails, to tell damage from a bug."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, create_model
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 Listing = list[tuple[str | None, str]]  # items, as ids and digests
 
@@ -53,6 +53,14 @@ SHAPES: dict[str, Any] = {
     "quota": dict[str, tuple[float, tuple[list[tuple[int, str]], float, list[list[float]], list[Any] | None]]],
     "cache-log": tuple[list[str], int],
     "cache-size": tuple[int, int, int],
+    "directory": {
+        "recent": Annotated[list[tuple[str, str]], Field(min_length=1)],
+        "size": int,
+        "is_locked": bool | None,
+    },
+    "audit": dict,
+    "audit-count": int,
+    "sessions": dict[str, float],
     "lease": {"holder": str, "until": float},
 }
 

@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 def _budgeted(gateway: Gateway) -> list[Allowance]:
-    keyring = gateway.config.keyring
+    keyring = gateway.keys.keyring
     holders: list[Allowance] = [*keyring.keys, *keyring.teams.values()]
     return [holder for holder in holders if holder.budget]
 

@@ -79,6 +79,7 @@ def _gauges(status: Json) -> Iterator[Metric]:
         ("requests_waiting_for_memory", "Requests queued for memory.", status["memory_waiting"]),
         ("open_streams", "Streams in progress.", status["streams"]),
         ("workers", "Workers that answered this scrape.", status["workers"]),
+        ("reload_refused", "1 from a refused reload until one succeeds.", status["reload_refused"]),
         ("state_up", "Whether every worker can use the state store.", not status["state_problem"]),
     ):
         yield GaugeMetricFamily(PREFIX + name, text, value)

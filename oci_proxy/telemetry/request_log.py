@@ -52,6 +52,9 @@ def log_request(caller: Caller, record: RequestRecord, settings: Settings) -> No
         ]
     if record.error:
         fields["error"] = record.error.code
+        if record.address:
+            forwarded = caller.headers.get("x-forwarded-for", "").encode(errors="replace").decode()[-200:]
+            fields |= {"address": record.address, "forwarded_for": forwarded or None, "refused_key": record.refused_key}
         if isinstance(record.error, UpstreamError):
             fields |= _oci_fields(record.error, verbose)
     if crash := record.crash:
@@ -61,7 +64,7 @@ def log_request(caller: Caller, record: RequestRecord, settings: Settings) -> No
     if verbose and record.answer:
         fields["reply"] = [choice["message"] for choice in record.reply_choices()]
 
-    quiet = record.status < 400 and record.api in POLLED
+    quiet = record.status < 400 and record.api in POLLED and not record.error
     write = log.debug if quiet else log.error if record.status >= 500 and record.error else log.info
     write("request", **{name: value for name, value in fields.items() if value is not None})
 

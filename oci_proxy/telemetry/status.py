@@ -28,7 +28,8 @@ def report_status(gateway: Gateway) -> Json:
         "memory_held": gateway.memory.used,
         "memory_waiting": gateway.memory.waiting,
         "streams": sum(record.streamed and bool(record.attempts) for record in gateway.open_requests),
-        "state_problem": gateway.state.problem,
+        "state_problem": gateway.state.problem or gateway.keys.problem,
+        "reload_refused": gateway.reload_refused,
         "upstreams": {
             member.name: member.health.report(member.upstream.sign_in_problem)
             | {"region": member.upstream.region, "in_flight": member.busy}
@@ -46,6 +47,7 @@ async def gather_status(peers: Peers) -> Json:
     return {
         **{name: sum(report[name] for report in reports) for name in _SUMMED},
         "workers": len(reports),
+        "reload_refused": any(report["reload_refused"] for report in reports),
         "quotas": _quotas(reports),
         "state_problem": _first(reports, "state_problem"),
         "upstreams": [_describe(name, views[name]) for name in views],

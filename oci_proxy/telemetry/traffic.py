@@ -136,6 +136,8 @@ def _entry(caller: Caller, record: RequestRecord, settings: Settings, now: float
             for attempt in record.attempts[:MAX_ATTEMPTS]
         ],
     }
+    if record.address:
+        entry |= {"address": record.address, "refused_key": record.refused_key}
     return entry | _describe(record, record.error, settings) if record.error else entry
 
 

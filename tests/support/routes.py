@@ -31,7 +31,9 @@ REQUESTS = {
     "POST /console/api/playground": [MESSAGES],
 }
 # The other routes that a key which is not an admin's can POST to.
-CALLS_NO_MODEL = r"POST /(messages/count_tokens|responses/input_tokens|responses/\{id\}/cancel|conversations.*)"
+CALLS_NO_MODEL = (
+    r"POST /(messages/count_tokens|responses/input_tokens|responses/\{id\}/cancel|conversations.*|me/.*|auth/.*)"
+)
 PREFIXES = r"^(/api|/openai|/v1|/v2|/deployments/\{.*?\})+(?=/)"
 
 

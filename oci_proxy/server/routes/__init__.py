@@ -1,6 +1,7 @@
 """The handlers. Each module has a `ROUTES` tuple."""
 
 from oci_proxy.server import console
+from oci_proxy.server.admin import api, own, sign_in
 from oci_proxy.server.routes import (
     audio,
     codex_search,
@@ -26,4 +27,7 @@ ROUTES = (
     *conversations.ROUTES,
     *metrics.ROUTES,
     *console.ROUTES,
+    *api.ROUTES,
+    *own.ROUTES,
+    *sign_in.ROUTES,
 )

@@ -129,8 +129,7 @@ class _Session:
         caller = replace(self._request[CALLER], key=None, team=None)
         sink = SocketSink(self._request, self._socket)
         try:
-            caller.key = authenticate(self._request, gateway.config, "key")
-            caller.team = gateway.config.keyring.team_of(caller.key)
+            await authenticate(self._request, gateway, "key", caller, record)
             body = await parse_body(gateway, caller, record, data)
             sink.lane = _lane_of(body)
             if body.get("type") != "response.create":

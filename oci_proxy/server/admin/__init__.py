@@ -1,0 +1,1 @@
+"""Managing keys over HTTP: the admin API, people's own routes, and the console's sign-in."""
