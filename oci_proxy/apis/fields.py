@@ -31,17 +31,18 @@ def optional(source: Json, key: str, kind: type[T], at: str = "") -> T | None:
 
 
 def required(source: Json, key: str, kind: type[T], at: str = "") -> T:
-    value = optional(source, key, kind, at)
-    if value is None:
-        raise invalid(join(at, key), "is required")
-    return value
+    value = source.get(key)
+    if type(value) is kind:
+        return value
+    raise invalid(join(at, key), "is required" if value is None else f"must be {_TYPE_NAMES[kind]}")
 
 
 def filled(source: Json, key: str, kind: type[T], at: str = "") -> T:
-    value = required(source, key, kind, at)
-    if not value:
-        raise invalid(join(at, key), "must not be empty")
-    return value
+    value = source.get(key)
+    if value and type(value) is kind:
+        return value
+    required(source, key, kind, at)
+    raise invalid(join(at, key), "must not be empty")
 
 
 def number(source: Json, key: str, low: float, high: float, at: str = "") -> float | None:

@@ -1,5 +1,8 @@
 """Tuning options, as OpenAI and the servers that imitate it spell them."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
+
 from oci_proxy.apis.fields import INT64, integer, invalid, number, objects, one_of, optional, strings
 from oci_proxy.core.conversation import EFFORTS, Json
 
@@ -11,6 +14,11 @@ EXTENSION_FIELD = "oci"
 
 # No OCI format has these. They are passed along so that fitting drops them with notice.
 FOREIGN_TUNING = ("typical_p", "watermark", "repetition_penalty", "min_p", "top_a", "length_penalty", "min_tokens")
+# `_reasoning` reads these, and runs only for a request that has one.
+_REASONING_FIELDS = (
+    *("reasoning_effort", "reasoning", "thinking", "enable_thinking"),
+    *("chat_template_kwargs", "extra_body", "google"),
+)
 # A client may not override these, because the proxy relies on the envelope, the messages and the reply's shape.
 _RESERVED = (
     *("compartmentid", "servingmode", "servingtype", "modelid", "endpointid", "apiformat"),
@@ -23,25 +31,13 @@ def read_options(body: Json) -> Json:
     limit = integer(body, "max_completion_tokens", 1)
     if limit is None and body.get("max_tokens") != -1:  # Clients of llama.cpp send -1 for "no limit".
         limit = integer(body, "max_tokens", 1)
-    options = {
-        "max_tokens": limit,
-        "n": integer(body, "n", 1, MAX_CHOICES),
-        "temperature": number(body, "temperature", 0, 2),
-        "top_p": number(body, "top_p", 0, 1),
-        "top_k": integer(body, "top_k", -1, 2**31 - 1),
-        "frequency_penalty": number(body, "frequency_penalty", -2, 2),
-        "presence_penalty": number(body, "presence_penalty", -2, 2),
-        "seed": integer(body, "seed", -INT64 - 1),
-        "stop": read_stops(body, "stop"),
-        "logit_bias": _logit_bias(body),
-        "parallel_tool_calls": optional(body, "parallel_tool_calls", bool),
-        "verbosity": one_of(body, "verbosity", ("low", "medium", "high")),
-        "service_tier": optional(body, "service_tier", str),
-        "prediction": _prediction(body),
-        "web_search_options": _web_search(body),
-        **_reasoning(body),
-    }
-    options |= {name: body[name] for name in FOREIGN_TUNING if name in body}
+    options: Json = {"max_tokens": limit}
+    for name in filter(body.__contains__, _READERS):
+        options[name] = _READERS[name](body, name)
+    if not body.keys().isdisjoint(_REASONING_FIELDS):
+        options |= _reasoning(body)
+    for name in filter(body.__contains__, FOREIGN_TUNING):
+        options[name] = body[name]
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -95,27 +91,46 @@ def _nested(source: Json, *keys: str) -> Json:
     return source
 
 
-def _logit_bias(body: Json) -> Json | None:
-    biases = optional(body, "logit_bias", dict)
+def _logit_bias(body: Json, key: str) -> Json | None:
+    biases = optional(body, key, dict)
     if biases and any(type(bias) not in (int, float) for bias in biases.values()):
-        raise invalid("logit_bias", "must map token ids to numbers")
+        raise invalid(key, "must map token ids to numbers")
     return biases
 
 
-def _prediction(body: Json) -> str | None:
-    content = (optional(body, "prediction", dict) or {}).get("content")
+def _prediction(body: Json, key: str) -> str | None:
+    content = (optional(body, key, dict) or {}).get("content")
     if type(content) is list:
         return "".join(optional(part, "text", str, at) or "" for part, at in objects(content, "prediction.content"))
     return optional({"content": content}, "content", str, "prediction")
 
 
-def _web_search(body: Json) -> Json | None:
-    search = optional(body, "web_search_options", dict)
+def _web_search(body: Json, key: str) -> Json | None:
+    search = optional(body, key, dict)
     if search is None:
         return None
-    size = one_of(search, "search_context_size", ("low", "medium", "high"), "web_search_options")
+    size = one_of(search, "search_context_size", ("low", "medium", "high"), key)
     place = _nested(search, "user_location", "approximate")
     return {
         "size": size,
-        "place": {key: place[key] for key in ("city", "region", "country", "timezone") if key in place},
+        "place": {name: place[name] for name in ("city", "region", "country", "timezone") if name in place},
     }
+
+
+# A request sets few of these, and only those are read.
+_READERS: Mapping[str, Callable[[Json, str], object]] = {
+    "n": partial(integer, low=1, high=MAX_CHOICES),
+    "temperature": partial(number, low=0, high=2),
+    "top_p": partial(number, low=0, high=1),
+    "top_k": partial(integer, low=-1, high=2**31 - 1),
+    "frequency_penalty": partial(number, low=-2, high=2),
+    "presence_penalty": partial(number, low=-2, high=2),
+    "seed": partial(integer, low=-INT64 - 1),
+    "stop": read_stops,
+    "logit_bias": _logit_bias,
+    "parallel_tool_calls": partial(optional, kind=bool),
+    "verbosity": partial(one_of, values=("low", "medium", "high")),
+    "service_tier": partial(optional, kind=str),
+    "prediction": _prediction,
+    "web_search_options": _web_search,
+}

@@ -1,8 +1,10 @@
 """Reads and writes JSON. It accepts the flaws of real clients, and limits how deeply a document nests."""
 
 import codecs
+import gc
 import re
 import sys
+from itertools import compress
 from typing import Any
 
 import orjson
@@ -11,6 +13,7 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 
 SLICE_BYTES = 256 * 1024  # A pass over a large text goes in slices, since each holds the interpreter until it ends.
+_CONTAINERS = frozenset({dict, list})
 _PAIR_BYTES = len(rb"\ud83d\ude00")
 # A valid pair matches too, so that neither half is mistaken for a lone surrogate.
 _SURROGATES = re.compile(
@@ -87,12 +90,9 @@ def _count_to_depth(document: Any, limit: int) -> int | None:
     level, values = [document], 0
     for _ in range(limit):
         values += sum(map(len, level))
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
+        # The collector lists what arrays and objects hold, so that no value costs a step of the interpreter.
+        children = gc.get_referents(*level)
+        level = list(compress(children, map(_CONTAINERS.__contains__, map(type, children))))
         if not level:
             return values
     return None

@@ -133,22 +133,17 @@ class Collector:
         self._reasons.setdefault(choice, reason)
 
     def read_usage(self, usage: Json) -> None:
-        def count(source: Any, key: str) -> int:
-            value = source.get(key) if type(source) is dict else None
-            return value if type(value) is int and 0 < value < 2**40 else 0
-
         if "prompt_tokens" in usage:  # A stream of chunks in OpenAI's shape ends with usage in that shape.
             usage = {"promptTokens": usage["prompt_tokens"], "completionTokens": usage.get("completion_tokens")}
-        prompt, details = count(usage, "promptTokens"), usage.get("completionTokensDetails")
-        self.usage = Usage(
-            prompt,
-            # Grok leaves reasoning out of completionTokens, and Gemini may omit that count.
-            max(count(usage, "completionTokens"), count(usage, "totalTokens") - prompt),
-            count(usage.get("promptTokensDetails"), "cachedTokens"),
-            count(details, "reasoningTokens"),
-            count(details, "acceptedPredictionTokens"),
-            count(details, "rejectedPredictionTokens"),
-        )
+        prompt = _count(usage, "promptTokens")
+        # Grok leaves reasoning out of completionTokens, and Gemini may omit that count.
+        self.usage = Usage(prompt, max(_count(usage, "completionTokens"), _count(usage, "totalTokens") - prompt))
+        if details := usage.get("promptTokensDetails"):
+            self.usage.cached = _count(details, "cachedTokens")
+        if details := usage.get("completionTokensDetails"):
+            self.usage.reasoning = _count(details, "reasoningTokens")
+            self.usage.accepted_prediction = _count(details, "acceptedPredictionTokens")
+            self.usage.rejected_prediction = _count(details, "rejectedPredictionTokens")
 
     def close(self, *, cut_short: bool) -> None:
         """Send what was held back, then each choice's finish."""
@@ -208,3 +203,8 @@ def _repaired(arguments: str) -> str:
         if not inner.strip() or jsonio.as_object(inner) is not None:
             arguments = inner
     return arguments if arguments.strip() else "{}"
+
+
+def _count(source: Any, key: str) -> int:
+    value = source.get(key) if type(source) is dict else None
+    return value if type(value) is int and 0 < value < 2**40 else 0

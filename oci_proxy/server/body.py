@@ -35,7 +35,7 @@ class _Incoming:
     """Checks a body piece by piece as it arrives, since one pass over a large one would stall other streams."""
 
     def __init__(self, limits: Limits, memory: Reservation) -> None:
-        self.data = bytearray()
+        self.data: bytes | bytearray = b""
         self.may_have_trace = False
         self._limits = limits
         self._memory = memory
@@ -51,6 +51,7 @@ class _Incoming:
         if encoding == "identity" and content.is_eof() and not content.exception():  # it came with its headers
             self._add(content.read_nowait())
             return
+        self.data = bytearray()  # One piece needs no copy, but many need a buffer that grows.
         await self._memory.resize(COPIES * length)
         try:
             async with asyncio.timeout(limits.client_send_timeout) as deadline:
@@ -65,12 +66,11 @@ class _Incoming:
             raise BadRequest("The request body is damaged, or does not match its Content-Encoding.") from None
 
     def _add(self, piece: bytes) -> None:
-        data = self.data
-        if len(data) + len(piece) > self._limits.request_bytes:
+        if len(self.data) + len(piece) > self._limits.request_bytes:
             raise _too_large(self._limits)
-        overlap = max(0, len(data) - len(TRACE_MARKER))
-        data += piece
-        self.may_have_trace |= data.find(b"TRACE_", overlap) >= 0  # some encoders escape the plus sign
+        overlap = max(0, len(self.data) - len(TRACE_MARKER))
+        self.data += piece
+        self.may_have_trace |= self.data.find(b"TRACE_", overlap) >= 0  # some encoders escape the plus sign
 
     async def _reserve_more(self, deadline: asyncio.Timeout) -> None:
         """A chunked or compressed body shows its size only as it arrives. The wait is not counted as the client's."""

@@ -1,5 +1,6 @@
 """Replies as HTTP: JSON bodies, errors, server-sent events, and the headers that describe a request."""
 
+import re
 from typing import Any
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.server.context import RECORD
 
 MAX_NOTICES = 20
+_PLAIN_TEXT = re.compile(r"[\w./:-]{0,200}", re.ASCII)  # which a header takes as it is
 _STREAM_HEADERS = {
     "Content-Type": "text/event-stream; charset=utf-8",
     "Cache-Control": "no-cache",
@@ -100,4 +102,4 @@ def reply_headers(record: RequestRecord) -> dict[str, str]:
 
 
 def _header_text(text: str) -> str:
-    return quote(text[:200], safe="/:@[]() ").strip()
+    return text if _PLAIN_TEXT.fullmatch(text) else quote(text[:200], safe="/:@[]() ").strip()

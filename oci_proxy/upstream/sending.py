@@ -4,6 +4,7 @@ import asyncio
 import errno
 import math
 import random
+import re
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ IDLE_SECONDS = 45  # an unused connection is closed before a load balancer's usu
 BUFFER_BYTES = 128 * 1024  # unread bytes at which reading from OCI pauses
 SLICE_BYTES = 64 * 1024  # a larger request body is sent in slices
 SIGN_INLINE_BYTES = 1024 * 1024  # hashing more than this would hold up the loop
+_PLAIN_PATH = re.compile(r"[\w/.-]*", re.ASCII)  # one that needs no quoting
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +101,9 @@ def _prepare(call: Call, origin: Origin) -> Request:
     for name, value in call.headers.items():
         is_plain = value.isascii() and value.isprintable()
         headers[name.lower()] = value if is_plain else quote(value, errors="replace")
-    path = quote(call.base_path + call.path, safe="%/?&=:@,+")
+    path = call.base_path + call.path
+    if not _PLAIN_PATH.fullmatch(path):
+        path = quote(path, safe="%/?&=:@,+")
     return Request(call.method, origin.url + path, path, headers, call.body)
 
 

@@ -5,6 +5,7 @@ in a signer that never changes, and a renewal makes another.
 """
 
 import base64
+import binascii
 import hashlib
 import math
 import os
@@ -67,20 +68,35 @@ class RsaSigner:
     def __init__(self, key_id: str, private_key: RSAPrivateKey) -> None:
         self.private_key = private_key
         self._key_id = key_id
+        self._scheme = PKCS1v15(), SHA256()
+        self._date = 0, ""  # the latest second, and its text
 
     def __call__(self, request: Request) -> None:
         headers = request.headers
-        date = headers.setdefault("date", format_date_time(time.time()))
+        date = headers.setdefault("date", self._now())
         names = "date (request-target) host"
         text = f"date: {date}\n(request-target): {request.method.lower()} {request.path_url}\nhost: {headers['host']}"
         if request.method == "POST":
-            headers["x-content-sha256"] = base64.b64encode(hashlib.sha256(request.body or b"").digest()).decode()
-            for name in ("content-length", "content-type", "x-content-sha256"):
-                names += f" {name}"
-                text += f"\n{name}: {headers[name]}"
-        signature = base64.b64encode(self.private_key.sign(text.encode(), PKCS1v15(), SHA256())).decode()
+            digest = headers["x-content-sha256"] = _base64(hashlib.sha256(request.body or b"").digest())
+            names += " content-length content-type x-content-sha256"
+            text += (
+                f"\ncontent-length: {headers['content-length']}\ncontent-type: {headers['content-type']}"
+                f"\nx-content-sha256: {digest}"
+            )
+        signature = _base64(self.private_key.sign(text.encode(), *self._scheme))
         fields = f'headers="{names}",keyId="{self._key_id}",signature="{signature}"'
         headers["authorization"] = f'Signature algorithm="rsa-sha256",{fields},version="1"'
+
+    def _now(self) -> str:
+        second, text = self._date
+        if second != (now := int(time.time())):
+            text = format_date_time(now)
+            self._date = now, text
+        return text
+
+
+def _base64(data: bytes) -> str:
+    return binascii.b2a_base64(data, newline=False).decode()
 
 
 def _signer(account: OciAccount) -> Sign:
