@@ -15,6 +15,7 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.sse import ClientEvent
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.keys import KeyRefused
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.decoding import decode
 from oci_proxy.gateway.operations.generation import Generate
@@ -142,6 +143,7 @@ class _Run:
         try:
             while not (await asyncio.wait([serving], timeout=self._interval))[0]:
                 with suppress(StoreError):
+                    await self._cancel_if_revoked()
                     if self.outcome.done() and not await self._write(None):
                         return
         finally:
@@ -149,6 +151,13 @@ class _Run:
             await asyncio.gather(serving, return_exceptions=True)
         if self._final:
             await self._finish(self._final)
+
+    async def _cancel_if_revoked(self) -> None:
+        if self._caller.key:
+            try:
+                self._gateway.keys.caller_for(self._caller.owner)
+            except KeyRefused:
+                await self._stored.cancel()
 
     @property
     def _interval(self) -> float:

@@ -8,7 +8,7 @@ import ssl
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urljoin
 
 import aiohttp
 import jwt
@@ -38,6 +38,8 @@ class Provider:
     def __init__(self, settings: SingleSignOn, clock: Callable[[], float] = time.monotonic) -> None:
         self.settings = settings
         self.clock = clock
+        usual = f"{(settings.issuer or '').rstrip('/')}/.well-known/openid-configuration"
+        self._discovery_url = settings.discovery_url or usual
         self._metadata: Json = {}
         self._keys: list[Json] = []
         self._fetched = self._tried = -math.inf
@@ -54,8 +56,8 @@ class Provider:
     async def endpoint(self, name: str) -> str:
         await self._require_keys()
         try:
-            return secure_url(str(self._metadata.get(name)))
-        except ValueError:
+            return self._address(self._metadata, name)
+        except (ValueError, LookupError, TypeError):
             raise _unavailable(f"it names no secure {name}") from None
 
     async def verify(self, token: str, audience: Sequence[str]) -> Json:
@@ -120,6 +122,10 @@ class Provider:
         issued = float(claims.get("iat") or time.time())
         return Person(id=f"person_{digest[:32]}", name=name, groups=sorted(groups), as_of=issued)
 
+    def _address(self, metadata: Json, name: str) -> str:
+        """Oracle's documentation shows these as paths, with no host."""
+        return secure_url(urljoin(self._discovery_url, metadata[name]))
+
     def _decode(self, token: str, header: Json, audience: Sequence[str]) -> Json | None:
         """None if no known key has signed it."""
         for key in self._keys:
@@ -162,13 +168,12 @@ class Provider:
     async def _fetch(self) -> None:
         await asyncio.sleep(max(self._tried + MIN_FETCH_GAP - self.clock(), 0))
         self._tried = self.clock()
-        issuer = self.settings.issuer or ""
-        url = self.settings.discovery_url or f"{issuer.rstrip('/')}/.well-known/openid-configuration"
+        issuer, url = self.settings.issuer, self._discovery_url
         try:
             metadata = await self._call(url, {})
             if metadata.get("issuer") != issuer:
                 raise _unavailable(f"it calls itself {str(metadata.get('issuer'))[:200]!r}, which is not sso.issuer")
-            keys = (await self._call(secure_url(str(metadata.get("jwks_uri"))), {}))["keys"]
+            keys = (await self._call(self._address(metadata, "jwks_uri"), {}))["keys"]
             self._keys = [key for key in keys if key.get("use", "sig") == "sig"]
         except ProxyError as error:
             self._problem = (error.details or {})["cause"]

@@ -8,6 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from oci_proxy.emulator import Script
 from oci_proxy.gateway import key_service
 from oci_proxy.gateway.keys import KeyRefused
 from oci_proxy.server.routes import ROUTES
@@ -190,6 +191,18 @@ async def test_an_owner_gives_its_current_caller(proxy):
         with pytest.raises(KeyRefused) as refusal:
             keys.caller_for(gone)
         assert refusal.value.code == "key_revoked"
+
+
+async def test_a_revoked_key_loses_its_background_response_and_its_socket(proxy, oci):
+    secret, body = await make_key(proxy, "ann"), {"model": LLAMA, "input": "Hello"}
+    oci.script(Script(end="hang", after=3))
+    await proxy.post("/v1/responses", body | {"background": True}, key=secret)
+    async with proxy.http.ws_connect(f"{proxy.url}/v1/responses", headers={"x-api-key": secret}) as socket:
+        assert proxy.gateway.unattended
+        await admin(proxy, "DELETE", "keys/ann")
+        await socket.send_json(body | {"type": "response.create"})
+        assert (await socket.receive_json())["status"] == 401
+    await until(lambda: not proxy.gateway.unattended)
 
 
 async def test_the_first_key_closes_an_open_proxy_and_losing_the_last_does_not_open_it(start_proxy, tmp_path):

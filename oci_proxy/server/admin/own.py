@@ -5,6 +5,7 @@ import glob
 from aiohttp import web
 
 from oci_proxy.core.errors import BadRequest, ProxyError
+from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.keys import PersonKey
 from oci_proxy.server.admin.handling import change, private, read_overlap, show
 from oci_proxy.server.body import read_json
@@ -12,6 +13,12 @@ from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.server.route import Route
 from oci_proxy.state import people, periods, reports
 from oci_proxy.state.registry import TEAM_FIELDS
+
+
+def own_usage(caller: Caller) -> dict[str, list[str]]:
+    """A report's filter for the caller's own rows. The owner of a person's key starts with that person's id."""
+    is_person = isinstance(caller.key, PersonKey)
+    return {"owner": [caller.owner, f"{caller.owner}_*"] if is_person else [glob.escape(caller.owner)]}
 
 
 async def me(request: web.Request) -> web.Response:
@@ -38,9 +45,7 @@ async def usage(request: web.Request) -> web.Response:
         start, end = periods.choose(query.get("period"), None, None, request[RECORD].created)
     except periods.PeriodError as error:
         raise BadRequest(str(error), "period") from None
-    # The owner of a person's key starts with that person's id.
-    owners = [caller.owner, f"{caller.owner}_*"] if isinstance(caller.key, PersonKey) else [glob.escape(caller.owner)]
-    wanted = reports.Query(start.timestamp(), end.timestamp(), groups, {"owner": owners})
+    wanted = reports.Query(start.timestamp(), end.timestamp(), groups, own_usage(caller))
     rows = await request.app[GATEWAY].state.report(wanted)
     return private({"data": rows, "total": reports.total(rows)})
 
