@@ -52,6 +52,7 @@ def cases(bad):
             "oci_proxy_budget_limit": "100x40",
         },
         "OciProxyStateDown": {"oci_proxy_state_up": up},
+        "OciProxyReloadRefused": {"oci_proxy_reload_refused": "1x60" if bad else "0x60"},
     }
 
 
