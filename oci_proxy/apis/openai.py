@@ -3,7 +3,8 @@
 import mimetypes
 from functools import cached_property
 
-from oci_proxy.apis.fields import filled, invalid, join, one_of, optional, required, unsupported
+from oci_proxy.apis.fields import filled, invalid, join, one_of, optional, required
+from oci_proxy.apis.files import stored_media
 from oci_proxy.core import jsonio, sse
 from oci_proxy.core.conversation import Json, Media, MediaKind, OutputFormat, Tool, ToolChoice
 from oci_proxy.core.errors import ProxyError
@@ -141,7 +142,7 @@ def read_file(file: Json, at: str) -> Media:
     url = optional(file, "file_data", str, at) or optional(file, "file_url", str, at)
     if not url:
         if file.get("file_id"):
-            raise unsupported(join(at, "file_id"), "the proxy stores no files, so send the content in 'file_data'")
+            return stored_media(file, "document", at)
         raise invalid(join(at, "file_data"), "is required")
     if url.startswith("data:"):
         media_type = url[5:100]

@@ -37,7 +37,7 @@ def command(
     """Try the proxy on a built-in emulator, with no OCI account.
 
     It reads a config file only if you name one, and sends all of that file's upstreams to the emulator.
-    It never uses your `state` or `history`, so that no made-up usage gets into them.
+    It never uses your `state`, `files` or `history`, so that no made-up usage gets into them.
     """
     if unless_configured and (found := _own_setup(config)):
         click.echo(f"Found {found}: serving real OCI. For the emulator, run `oci-proxy demo`.", err=True)
@@ -77,7 +77,11 @@ def _emulated(settings: Settings, oci: "Emulator", folder: Path) -> Settings:
         )
         for one in named
     ]
-    records = {"state": str(folder / "state.db"), "history": History()}
+    records = {
+        "state": str(folder / "state.db"),
+        "history": History(),
+        "files": settings.files.model_copy(update={"folder": None, "bucket": None}),
+    }
     tools = settings.hosted_tools.model_copy(
         update={"search_model": settings.hosted_tools.search_model or SEARCH_MODEL}
     )

@@ -126,6 +126,8 @@ def _messages(entry: Any, folder: Path) -> list[Message]:
     if not isinstance(entry, dict):
         raise ValueError("a prompt must be text, an object or a list of turns.")
     entry = _tidy_keys(entry)
+    if isinstance(request := entry.get("body") or entry.get("params"), dict):
+        entry = _batch_prompt(_tidy_keys(request))
     images = entry.get("images") or entry.get("image") or []
     turns = next((entry[name] for name in TURN_FIELDS if name in entry), None)
     if turns is None:
@@ -149,6 +151,33 @@ def _messages(entry: Any, folder: Path) -> list[Message]:
         parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
         asked["content"] = parts + [_image(each, folder) for each in (images if isinstance(images, list) else [images])]
     return messages
+
+
+def _batch_prompt(request: dict[str, Any]) -> dict[str, Any]:
+    """The prompt in a line of a batch. Its model and its options are the benchmark's to choose."""
+    if "input" not in request:
+        return request
+    sent = request["input"]
+    if isinstance(sent, list) and all(isinstance(text, str) for text in sent):
+        sent = "\n".join(sent)
+    if isinstance(sent, list):
+        sent = [_from_responses(item) for item in sent]
+    return {"system": request.get("instructions"), "prompt" if isinstance(sent, str) else "messages": sent}
+
+
+def _from_responses(item: Any) -> Any:
+    if not (isinstance(item, dict) and isinstance(item.get("content"), list)):
+        return item
+    parts = []
+    for part in item["content"]:
+        match part:
+            case {"text": text}:
+                parts.append({"type": "text", "text": text})
+            case {"image_url": str(url)}:
+                parts.append({"type": "image_url", "image_url": {"url": url}})
+            case _:
+                raise ValueError("only text and images by `image_url` are read from a Responses request.")
+    return item | {"content": parts}
 
 
 def _turn(turn: Any) -> Message:

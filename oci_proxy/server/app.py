@@ -15,6 +15,7 @@ from oci_proxy.server.middleware import request_middleware
 from oci_proxy.server.paths import paths_of
 from oci_proxy.server.route import Route
 from oci_proxy.server.routes import ROUTES
+from oci_proxy.server.routes.batches import running_batches
 from oci_proxy.server.routes.metrics import serving_metrics_port
 from oci_proxy.server.routes.models import sharing_withdrawals
 from oci_proxy.server.routes.sockets import CHAINS
@@ -40,7 +41,7 @@ def create_app(settings: Settings, peers_folder: Path | None = None) -> web.Appl
                 if (method, path) not in added:  # an empty prefix repeats the routes that have none
                     added.add((method, path))
                     declared[app.router.add_route(method, path, route.handler)] = route
-    app.cleanup_ctx.extend([_running_gateway, sharing_withdrawals, serving_metrics_port])
+    app.cleanup_ctx.extend([_running_gateway, sharing_withdrawals, serving_metrics_port, running_batches])
     return app
 
 

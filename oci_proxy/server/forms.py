@@ -55,16 +55,18 @@ async def _read_parts(request: web.Request, limit: int) -> tuple[Form, Upload | 
             raise BadRequest("The form holds another form.")
         name = (part.name or "").partition("[")[0]
         if name != "file":
-            if value := (await _read(part, name, MAX_FIELD_BYTES)).decode().strip():
+            if value := (await read_field(part, name, MAX_FIELD_BYTES)).decode().strip():
                 form.setdefault(name, []).append(value)
         elif file is None:
-            file = Upload(part.filename or "", part.headers.get("Content-Type", ""), await _read(part, name, limit))
+            file = Upload(
+                part.filename or "", part.headers.get("Content-Type", ""), await read_field(part, name, limit)
+            )
         else:
             raise BadRequest("'file' may be sent only once.", "file")
     raise BadRequest(f"The form has more than {MAX_FIELDS} fields.", code="request_too_complex")
 
 
-async def _read(part: BodyPartReader, name: str, limit: int) -> bytearray:
+async def read_field(part: BodyPartReader, name: str, limit: int) -> bytearray:
     data = bytearray()
     while not part.at_eof():
         data += await part.read_chunk(_READ_BYTES)

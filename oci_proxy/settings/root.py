@@ -40,6 +40,7 @@ from oci_proxy.settings.sections import (
     UpstreamSettings,
 )
 from oci_proxy.settings.sso import SingleSignOn
+from oci_proxy.settings.storage import Batches, Files
 from oci_proxy.settings.variables import PREFIX, own_variables, with_variables
 
 
@@ -124,6 +125,8 @@ class Settings(Section, BaseSettings):
     end_users: EndUsers = Field(default_factory=EndUsers)
     budget_webhook: BudgetWebhook = Field(default_factory=BudgetWebhook)
     cache: Cache = Field(default_factory=Cache)
+    files: Files = Field(default_factory=Files)
+    batches: Batches = Field(default_factory=Batches)
     hosted_tools: HostedTools = Field(default_factory=HostedTools)
     history: History = Field(default_factory=History)
     tracing: Tracing = Field(default_factory=Tracing)

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
+from oci_proxy.core.bulk import Batch, StoredFile
+
 Listing = list[tuple[str | None, str]]  # items, as ids and digests
 
 ACCOUNT = {
@@ -61,6 +63,11 @@ SHAPES: dict[str, Any] = {
     "audit": dict,
     "audit-count": int,
     "sessions": dict[str, float],
+    "file": StoredFile,
+    "storage": tuple[int, int],
+    "batch": Batch,
+    "batch-line": tuple[str, str, str],
+    "batch-part": tuple[str, str],
     "lease": {"holder": str, "until": float},
 }
 

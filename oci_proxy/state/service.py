@@ -13,6 +13,7 @@ from oci_proxy.state import ledger
 from oci_proxy.state.admission import Demand, Denial, Ticket
 from oci_proxy.state.executor import StoreExecutor
 from oci_proxy.state.expiry import remove_expired
+from oci_proxy.state.files import FileStore
 from oci_proxy.state.history import HistoryWriter
 from oci_proxy.state.limits import KEY_ACCOUNT, TEAM_ACCOUNT, account_of, is_limited
 from oci_proxy.state.location import make_store
@@ -39,6 +40,7 @@ class State:
         self._meter = Meter(self._limits, timings)
         self._sweeper: asyncio.Task[None] | None = None
         self.responses = ResponseStore(self._responses, settings.responses)
+        self.files = FileStore(settings, self.executor)
         self.history = HistoryWriter(settings.history)
         self.reconfigure(settings)
 
@@ -48,6 +50,7 @@ class State:
         self.prices = PriceTable(settings.prices, settings.models)
         self._meter.max_users = settings.end_users.max_per_key
         self.responses.settings = settings.responses
+        self.files.limits = settings.files
         self.history.settings = settings.history
 
     async def start(self) -> None:

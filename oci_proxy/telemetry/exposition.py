@@ -28,6 +28,7 @@ class _Scrape:
         yield from _counts(self.series)
         yield from _gauges(self.status)
         yield _quotas(self.status)
+        yield from _batches(self.status)
         yield from _budgets(self.status.get("budgets", []))
 
 
@@ -67,6 +68,17 @@ def _quotas(status: Json) -> Metric:
         if value := (quota[source] or {}).get(f"{unit}_per_minute"):
             quotas.add_metric([quota["upstream"], quota["model"], unit, source], value)
     return quotas
+
+
+def _batches(status: Json) -> Iterator[Metric]:
+    for name, text, label in (
+        ("batches_open", "Batches that have not ended, over all replicas.", "status"),
+        ("batch_lines", "The lines of those batches: waiting, succeeded, errored or unrun.", "state"),
+    ):
+        gauge = GaugeMetricFamily(PREFIX + name, text, labels=["key", label])
+        for labels, value in status.get(name, {}).items():
+            gauge.add_metric(labels, value)
+        yield gauge
 
 
 def _gauges(status: Json) -> Iterator[Metric]:

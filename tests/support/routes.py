@@ -5,7 +5,8 @@ import re
 
 import aiohttp
 
-from tests.support.proxy import GEMINI, GROK, LLAMA
+from tests.support.batches import CHAT, lines, upload
+from tests.support.proxy import GEMINI, GROK, LLAMA, until
 
 MESSAGES = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 20}
 INPUT = {"model": "chat", "input": "Hello"}
@@ -28,11 +29,14 @@ REQUESTS = {
     "POST /embeddings": [{"model": "cohere.embed-v4.0", "input": "Hello", "dimensions": 256}],
     "POST /rerank": [{"model": "cohere.rerank-v4.0-fast", "query": "nut", "documents": ["nut"]}],
     "POST /moderations": [{"input": "Hello"}],
+    "POST /batches": [MESSAGES],
+    "POST /messages/batches": [MESSAGES],
     "POST /console/api/playground": [MESSAGES],
 }
 # The other routes that a key which is not an admin's can POST to.
 CALLS_NO_MODEL = (
-    r"POST /(messages/count_tokens|responses/input_tokens|responses/\{id\}/cancel|conversations.*|me/.*|auth/.*)"
+    r"POST /(messages/count_tokens|responses/input_tokens|responses/\{id\}/cancel|conversations.*|me/.*|auth/.*"
+    r"|files|(messages/)?batches/\{id\}/cancel)"
 )
 PREFIXES = r"^(/api|/openai|/v1|/v2|/deployments/\{.*?\})+(?=/)"
 
@@ -47,6 +51,8 @@ async def send(proxy, method, path, key):
     if bodies is None:
         await proxy.request(method, re.sub(r"\{.*?\}", "x", path), key=key, json=INPUT if method == "POST" else None)
         return []
+    if path.endswith("/batches"):
+        return [await _in_a_batch(proxy, path, body, key) for body in bodies]
     ask = _over_socket if method == "GET" else _post
     return [await ask(proxy, re.sub(r"\{.*?\}", body.get("model", "x"), path), body, key) for body in bodies]
 
@@ -57,6 +63,21 @@ async def _post(proxy, path, body, key):
     form = aiohttp.FormData({"model": body["model"]})
     form.add_field("file", io.BytesIO(body["file"]), filename="sound.mp3")
     return (await proxy.request("POST", path, data=form, key=key)).status
+
+
+async def _in_a_batch(proxy, path, body, key):
+    """The status of the line's first try. The batch is then cancelled, since it would wait a fault out."""
+    statuses = []
+    proxy.gateway.observers.append(lambda caller, record: caller.method == "BATCH" and statuses.append(record.status))
+    if path.endswith("/messages/batches"):
+        request = {"requests": [{"custom_id": "one", "params": body}]}
+    else:
+        request = {"input_file_id": (await upload(proxy, lines([body]), key=key)).json["id"], "endpoint": CHAT}
+    batch = (await proxy.post(path, request, key=key)).json
+    await until(lambda: statuses)
+    await proxy.post(f"{path}/{batch['id']}/cancel", {}, key=key)
+    await until(lambda: not proxy.gateway.unattended)
+    return statuses[0]
 
 
 async def _over_socket(proxy, path, body, key):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from oci_proxy.apis.fields import filled, invalid, join, mapped, objects, optional, required, unsupported
+from oci_proxy.apis.files import stored_media
 from oci_proxy.apis.messages.hosted import replayed
 from oci_proxy.apis.messages.signature import reasoning_in
 from oci_proxy.core import jsonio
@@ -102,7 +103,7 @@ def _read_block(block: Json, at: str) -> list[Part]:
         case "browser_state":
             parts = [jsonio.dumps({key: value for key, value in block.items() if key != "cache_control"})]
         case "container_upload":
-            raise unsupported(f"{at}.type", "the proxy stores no files and runs no code")
+            raise unsupported(f"{at}.type", "the proxy has no container to put a file in")
         case _:
             raise invalid(f"{at}.type", "is not a kind of block that can stand here")
     return [part for part in parts if part]
@@ -121,5 +122,5 @@ def _read_source(block: Json, kind: MediaKind, at: str) -> list[Part]:
         case "content":
             return _read_parts(source, "content", at)
         case "file":
-            raise unsupported(f"{at}.file_id", "the proxy stores no files, so send the content as base64")
-    raise invalid(f"{at}.type", "must be one of base64, url, text, content")
+            return [stored_media(source, kind, at)]
+    raise invalid(f"{at}.type", "must be one of base64, url, text, content, file")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from oci_proxy.apis.fields import filled, invalid, mapped, objects, optional, required, unsupported
+from oci_proxy.apis.files import stored_media
 from oci_proxy.apis.openai import read_arguments, read_audio, read_file
 from oci_proxy.apis.responses import hosted
 from oci_proxy.apis.responses.checkpoint import UNREADABLE, Checkpoint
@@ -148,7 +149,7 @@ def _read_part(part: Json, at: str) -> Part:
             return "(encrypted by another provider)" if text.startswith(_OPENAI_CIPHERTEXT) else text
         case "input_image":
             if part.get("file_id") and not part.get("image_url"):
-                raise unsupported(f"{at}.file_id", "the proxy stores no files, so send the image in 'image_url'")
+                return stored_media(part, "image", at, optional(part, "detail", str, at))
             return Media("image", filled(part, "image_url", str, at), optional(part, "detail", str, at))
         case "input_video":
             return Media("video", filled(part, "video_url", str, at))

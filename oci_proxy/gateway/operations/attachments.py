@@ -10,6 +10,8 @@ from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.pdfs import PdfReader, PdfText
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.snapshot import ConfigSnapshot
+from oci_proxy.gateway.stored_media import fill_in
+from oci_proxy.state.files import FileStore
 
 MAX_NAMED_MODELS = 5
 
@@ -22,12 +24,14 @@ class Attachments:
     caller: Caller
     record: RequestRecord
     pdfs: PdfReader
+    files: FileStore
 
     async def prepare(self, turns: list[Turn], models: list[ServedModel]) -> list[ServedModel]:
         """The models that serve the request. Each PDF that one of them cannot take is given its text."""
         attached = media_in(turns)
         if not attached:
             return models
+        await self.read_files(attached)
         if name := models[0].definition.media_model:
             models = await self._choose(turns, models, self._route(name))
         newest = newest_media(turns)
@@ -35,6 +39,9 @@ class Attachments:
             raise refusal(problem, models[0].name, self._way_out(newest))
         await self.read_pdfs(attached, models)
         return models
+
+    async def read_files(self, attached: list[Media]) -> None:
+        await fill_in(self.files, self.caller.owner, self.record, attached, self.config.settings.limits)
 
     async def read_pdfs(self, attached: list[Media], models: list[ServedModel]) -> None:
         wanted = [pdf for pdf in attached if is_inline_pdf(pdf) and any(_needs_text(pdf, model) for model in models)]

@@ -60,7 +60,7 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
         case _:
             assert_never(api)
     generate.cache = gateway.cache_for(caller, record)
-    generate.attachments = Attachments(gateway.config, caller, record, gateway.pdfs)
+    generate.attachments = Attachments(gateway.config, caller, record, gateway.pdfs, gateway.state.files)
     conversations = generate.generation.conversations
     if conversations[0].hosted:
         generate.hosting = Hosting(gateway.config, caller, record, conversations[0])

@@ -4,8 +4,10 @@ from oci_proxy.server import console
 from oci_proxy.server.admin import api, own, sign_in
 from oci_proxy.server.routes import (
     audio,
+    batches,
     codex_search,
     conversations,
+    files,
     health,
     inference,
     metrics,
@@ -25,6 +27,8 @@ ROUTES = (
     *codex_search.ROUTES,
     *sockets.ROUTES,
     *conversations.ROUTES,
+    *files.ROUTES,
+    *batches.ROUTES,
     *metrics.ROUTES,
     *console.ROUTES,
     *api.ROUTES,

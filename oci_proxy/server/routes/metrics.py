@@ -10,6 +10,7 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.server.context import GATEWAY, PEERS
 from oci_proxy.server.route import Route
+from oci_proxy.telemetry.batches import read_batches
 from oci_proxy.telemetry.budgets import read_budgets
 from oci_proxy.telemetry.counts import Series, gather_counts
 from oci_proxy.telemetry.status import gather_status
@@ -17,10 +18,13 @@ from oci_proxy.telemetry.status import gather_status
 
 async def metrics(request: web.Request) -> web.Response:
     peers = request.app[PEERS]
-    series, status, budgets = await asyncio.gather(
-        gather_counts(peers), gather_status(peers), read_budgets(request.app[GATEWAY])
+    series, status, budgets, batches = await asyncio.gather(
+        gather_counts(peers),
+        gather_status(peers),
+        read_budgets(request.app[GATEWAY]),
+        read_batches(request.app[GATEWAY]),
     )
-    body = await asyncio.to_thread(_render, series, status | {"budgets": budgets})
+    body = await asyncio.to_thread(_render, series, status | {"budgets": budgets} | batches)
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 

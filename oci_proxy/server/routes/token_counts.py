@@ -34,7 +34,9 @@ async def _estimate(request: web.Request, generation: Generation) -> int:
     record.model = request.app[GATEWAY].config.route(request[CALLER], generation.model, "chat")[0]
     record.adjusted |= {"input_tokens": "estimated"} | generation.adjusted
     gateway, attached = request.app[GATEWAY], media_in(generation.conversations[0].turns)
-    await Attachments(gateway.config, request[CALLER], record, gateway.pdfs).read_pdfs(attached, [record.model])
+    attachments = Attachments(gateway.config, request[CALLER], record, gateway.pdfs, gateway.state.files)
+    await attachments.read_files(attached)
+    await attachments.read_pdfs(attached, [record.model])
     return await offload(record, estimate.input_tokens, generation.conversations[0])
 
 
