@@ -108,3 +108,8 @@ def is_running(pid):
     with suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     return False
+
+
+def spare_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
