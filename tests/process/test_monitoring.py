@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import shutil
-import socket
 from contextlib import suppress
 from pathlib import Path
 
