@@ -73,7 +73,9 @@ async def run_subject(name: str, all_started: Barrier) -> list[Figure]:
 
 
 def run_in_process(name: str, all_started: Barrier) -> list[Figure]:
-    return asyncio.run(run_subject(name, all_started))
+    figures = asyncio.run(run_subject(name, all_started))
+    click.echo(f"{name}: {', '.join(figure.text for figure in figures)}", err=True)
+    return figures
 
 
 def run_all(names: list[str]) -> report.Results:
@@ -103,6 +105,7 @@ def main(subjects: str, write_docs: bool) -> None:
     OUTPUT.mkdir(parents=True)
     click.echo(f"This takes about five minutes. Logs and the chart go to {OUTPUT.relative_to(ROOT)}.", err=True)
     results = run_all(names)
+    load_average = os.getloadavg()[1]
     results[report.SIMULATED] = [
         figure
         for load in (*plan.SWINGS, plan.BRIEF_SWING)
@@ -110,7 +113,9 @@ def main(subjects: str, write_docs: bool) -> None:
     ]
     machine = f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
     tables, chart = (
-        report.render(results, f"Measured on {machine}. LiteLLM is {LITELLM_VERSION}."),
+        report.render(
+            results, f"Measured on {machine}, at a load average of {load_average:.1f}. LiteLLM is {LITELLM_VERSION}."
+        ),
         report.draw(results),
     )
     click.echo(tables)

@@ -96,6 +96,7 @@ def draw(results: Results) -> str:
 
 
 def write_docs(page: Path, tables: str, chart: str) -> None:
-    block = f"{START}\n{tables}\n{END}"
+    picture = "![Quota used, calls throttled and fairness, beside LiteLLM and the release](quota.svg)"
+    block = f"{START}\n{picture}\n\n{tables}\n{END}"
     page.write_text(re.sub(f"{START}.*{END}", lambda _: block, page.read_text(), flags=re.DOTALL))
     page.with_suffix(".svg").write_text(chart)

@@ -100,6 +100,8 @@ class Deployment:
         oci = await self._stack.enter_async_context(self.oci)
         oci.switches = Switches(ignore_unknown_keys=self.subject.program == "litellm")
         oci.models |= {name: replace(oci.models[LLAMA], name=name) for name in self.models.values()}
+        # Making wide vectors would hold up the emulator, and with it the other loads.
+        oci.models[EMBED] = replace(oci.models[EMBED], dimensions=(8,))
         oci.set_quotas(*(replace(load.quota, model=self.models[load.title]) for load in self._loads))
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         self._http = await self._stack.enter_async_context(session)
@@ -116,12 +118,12 @@ class Deployment:
         return await self.post("chat/completions", body, clients.key, worker)
 
     async def post(self, path: str, body: dict[str, Any], key: str, worker: int = 0) -> bool:
-        """Whether it was served. Any refusal but a 429 is a fault of the set-up."""
+        """Whether it was served. Any refusal but a 429 or a time-out is a fault of the set-up."""
         url = f"http://127.0.0.1:{self._ports[worker % len(self._ports)]}/v1/{path}"
         headers = {"Authorization": f"Bearer {MASTER_KEY if self.subject.program == 'litellm' else f'sk-{key}'}"}
         async with self._http.post(url, json=body, headers=headers) as response:
             text = await response.text()
-        if response.status not in (200, 429):
+        if response.status not in (200, 429, 504):
             raise RuntimeError(f"{self.subject.title} answered {response.status}: {text[:500]}")
         return response.status == 200
 
