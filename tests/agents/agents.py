@@ -14,6 +14,8 @@ from tests.agents.task import LOGS, QUERY, SUBTASK, SUBTASK_ANSWER, TASK, TICKET
 
 HERE = Path(__file__).parent
 KEY = "sk-made-up-for-the-agents"
+# The logs pass this limit. Codex's own is more than most windows.
+EARLY_COMPACTION = {"model_auto_compact_token_limit": 21_000}
 PATCH = "*** Begin Patch\n*** Update File: gate.txt\n@@\n-The gate is shut.\n+The gate is open.\n*** End Patch\n"
 # Codex has no tool for PDFs, so its models run a program.
 READ_PDF = f"""{sys.executable} -c 'import pypdf; print(pypdf.PdfReader("berths.pdf").pages[0].extract_text())'"""
@@ -87,8 +89,6 @@ async def codex(url, folder, model=None, more_settings=None):
         "mcp_servers.desk.args": mcp_arguments(folder),
         "mcp_servers.desk.required": True,
         "mcp_servers.desk.default_tools_approval_mode": "approve",
-        # The two logs pass this limit. Codex's own is about 250,000 tokens, which is more than most windows.
-        "model_auto_compact_token_limit": 21_000,
     } | (more_settings or {})
     arguments = [part for name, value in settings.items() for part in ("-c", f"{name}={json.dumps(value)}")]
     arguments += ["--skip-git-repo-check", "--sandbox", "workspace-write", *(["--model", model] if model else [])]
@@ -114,7 +114,7 @@ def codex_steps(has_patch_tool=False, defers_tools=False):
     yield "compaction", [shell(f"cat {name}") for name in LOGS * 3]  # Each result is cut to 2,500 tokens.
 
 
-def codex_default_steps():
+def codex_default_steps(shrink_window):
     """Under its default model's name, Codex offers most tools inside one custom tool, which takes JavaScript."""
 
     def script(tool, argument, show="text"):
@@ -132,5 +132,7 @@ def codex_default_steps():
         yield "sub-agent", [("collaboration__wait_agent", {"timeout_ms": 60_000})]
     yield "image", [script("view_image", {"path": "chart.png"}, show="image")]
     yield "pdf", [shell(READ_PDF)]
-    yield "search", [script("web__run", {"search_query": [{"q": QUERY}]})]
-    yield "compaction", [shell(f"cat {name}") for name in LOGS]
+    prompt = yield "search", [script("web__run", {"search_query": [{"q": QUERY}]})]
+    shrink_window(prompt.tokens + 10_000)
+    yield "logs", [shell(f"cat {name}") for name in LOGS]
+    yield "compaction", [shell("cat one.txt")]  # The summary holds for this turn only if Codex has kept its item.

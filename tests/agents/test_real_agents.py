@@ -30,11 +30,15 @@ on_every_family = pytest.mark.parametrize("name", MODELS)
 
 @dataclass
 class Setup:
+    name: str
     oci: Emulator
     url: str
     folder: Path
     profile: Profile
     logs: list
+
+    def shrink_window(self, tokens):
+        self.oci.models[self.name] = replace(self.oci.models[self.name], context=tokens)
 
     def failed_requests(self):
         return [line for line in self.logs if line["event"] == "request" and line.get("error")]
@@ -66,7 +70,7 @@ async def setup(name, oci, start_proxy, tmp_path, logs):
     )
     (folder := tmp_path / "work").mkdir()
     task.write_files(folder)
-    return Setup(oci, proxy.url, folder, FAMILIES.profile(ModelDefinition(**definition)), logs)
+    return Setup(name, oci, proxy.url, folder, FAMILIES.profile(ModelDefinition(**definition)), logs)
 
 
 def attached(prompt, kind):
@@ -106,7 +110,7 @@ def check_task(setup, model, outcome):
     else:
         assert "(image/png) was left out" in text_of(model.after["image"])
 
-    assert "ticket 4711" in text_of(model.summaries[0])
+    assert any("ticket 4711" in text_of(prompt) for prompt in model.summaries)
     assert task.SUMMARY in text_of(model.after["compaction"])
     assert "ticket 4711" not in text_of(model.after["compaction"])
 
@@ -117,11 +121,8 @@ def check_search(model):
 
 
 @on_every_family
-async def test_claude_code(name, setup):
-    def shrink_window(tokens):
-        setup.oci.models[name] = replace(setup.oci.models[name], context=tokens)
-
-    model = setup.oci.responder = ScriptedModel(agents.claude_code_steps(setup.folder, shrink_window))
+async def test_claude_code(setup):
+    model = setup.oci.responder = ScriptedModel(agents.claude_code_steps(setup.folder, setup.shrink_window))
     check_task(setup, model, await agents.claude_code(setup.url, setup.folder))
     check_search(model)
     if "document" in setup.profile.media:
@@ -135,7 +136,7 @@ async def test_claude_code(name, setup):
 @on_every_family
 async def test_codex_under_the_models_name(name, setup):
     model = setup.oci.responder = ScriptedModel(agents.codex_steps())
-    outcome = await agents.codex(setup.url, setup.folder, name)
+    outcome = await agents.codex(setup.url, setup.folder, name, agents.EARLY_COMPACTION)
     check_task(setup, model, outcome)
     assert task.PDF_TEXT in text_of(model.after["pdf"], "TOOL")
     # Here the search is a hosted tool beside the functions, so only a model that runs it can search.
@@ -147,12 +148,14 @@ async def test_codex_under_the_models_name(name, setup):
 
 
 @on_every_family
-async def test_codex_under_its_defaults(name, setup):
-    model = setup.oci.responder = ScriptedModel(agents.codex_default_steps())
+async def test_codex_under_its_defaults(setup):
+    model = setup.oci.responder = ScriptedModel(agents.codex_default_steps(setup.shrink_window))
     check_task(setup, model, await agents.codex(setup.url, setup.folder))
     check_search(model)
     assert task.PDF_TEXT in text_of(model.after["pdf"], "TOOL")
-    assert setup.refusals() == setup.failed_requests() == []
+    assert "buoy is red" in text_of(model.after["compaction"], "TOOL")
+    assert setup.failed_requests() == []
+    assert all("token" in reason for reason in setup.refusals()), setup.refusals()
 
 
 @pytest.mark.parametrize("name", [GEMINI])
@@ -166,13 +169,13 @@ async def test_codex_as_the_manual_sets_it_up(name, setup):
     }
     settings = {"model_provider": "oci"} | {f"model_providers.oci.{key}": value for key, value in provider.items()}
     model = setup.oci.responder = ScriptedModel(agents.codex_steps(has_patch_tool=True))
-    check_task(setup, model, await agents.codex(setup.url, setup.folder, name, settings))
+    check_task(setup, model, await agents.codex(setup.url, setup.folder, name, settings | agents.EARLY_COMPACTION))
     assert setup.refusals() == setup.failed_requests() == []
 
 
 @pytest.mark.parametrize("name", [GEMINI])
 async def test_codex_under_a_name_with_which_it_searches_for_tools(name, setup):
     model = setup.oci.responder = ScriptedModel(agents.codex_steps(has_patch_tool=True, defers_tools=True))
-    check_task(setup, model, await agents.codex(setup.url, setup.folder, "gpt-5.5"))
+    check_task(setup, model, await agents.codex(setup.url, setup.folder, "gpt-5.5", agents.EARLY_COMPACTION))
     assert "mcp__desk__file_ticket" not in model.after["edit"].tools
     assert setup.refusals() == setup.failed_requests() == []

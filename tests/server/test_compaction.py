@@ -124,6 +124,23 @@ async def test_truncation_summarizes_only_on_overflow_and_only_once(small, oci, 
     assert len(oci.requests) == calls + 1
 
 
+async def test_an_overflow_is_compacted_for_codex_unless_it_forbids_that(small, oci):
+    async def ask(items, agent="codex_exec/0.177.3", **fields):
+        body = {"model": SMALL, "store": False, "input": items, **fields}
+        return await small.post("/v1/responses", body, headers={"User-Agent": agent})
+
+    history = [*long_history(), QUESTION]
+    assert (await ask(history, agent="OpenAI/Python")).error["code"] == "context_length_exceeded"
+    assert (await ask(history, truncation="disabled")).error["code"] == "context_length_exceeded"
+    assert [item["type"] for item in response_of(await ask([QUESTION]))["output"]] == ["message"]
+    output = response_of(await ask(history, stream=True))["output"]
+    assert [item["type"] for item in output] == ["compaction", "message"]
+
+    calls = len(oci.requests)
+    later = response_of(await ask([*history, *output, QUESTION]))
+    assert ([item["type"] for item in later["output"]], len(oci.requests)) == (["message"], calls + 1)
+
+
 async def test_a_question_that_alone_is_too_long_is_refused_unsummarized(small, oci):
     items = [*HISTORY, {"role": "user", "content": "filler " * 8000}]
     result = await post(small, model=SMALL, truncation="auto", input=items)

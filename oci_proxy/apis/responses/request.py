@@ -14,7 +14,7 @@ from oci_proxy.apis.responses.tools import Toolbox
 from oci_proxy.core.conversation import Conversation, Json, OutputFormat, Turn
 from oci_proxy.core.errors import BadRequest
 
-Compaction = Literal["now", "at_threshold", "on_overflow"]
+Compaction = Literal["now", "at_threshold", "on_overflow", "item_on_overflow"]
 
 _NOT_SERVED = {
     "prompt": "the proxy stores no prompts, so send 'instructions' and 'input'",

@@ -55,7 +55,7 @@ class Respond(Generate):
         if request.compaction is None or not self._can_shrink(window):
             return await super().perform(dispatcher, models, relay)
         threshold = self._threshold(window)
-        if request.compaction == "on_overflow" or await offload(dispatcher.record, self.input_tokens) <= threshold:
+        if request.compaction != "at_threshold" or await offload(dispatcher.record, self.input_tokens) <= threshold:
             try:
                 return await super().perform(dispatcher, models, relay)
             except ProxyError as error:

@@ -25,6 +25,9 @@ _IN_BAND = (CONTEXT_OVERFLOW,)  # Codex compacts its history only if it finds th
 async def create_response(gateway: Gateway, caller: Caller, body: Json, record: RequestRecord) -> Generate:
     store = gateway.state.responses
     request = await decode_with_history(gateway, caller, body, record)
+    if not request.compaction and body.get("truncation") is None and _is_codex(caller):
+        # Codex may assume a larger window than the model has, and then gives its task up at the first overflow.
+        request.compaction = "item_on_overflow"
     unique, echo = record.id.removeprefix("req_"), request.echo
     previous, conversation = echo["previous_response_id"], echo.get("conversation")
 
@@ -82,6 +85,10 @@ def why_missing(settings: Settings, response_id: str) -> str:
     if not settings.responses.store:
         reason = "this proxy stores none (responses.store)"
     return f"Response {response_id[:80]!a} was not found: {reason}."
+
+
+def _is_codex(caller: Caller) -> bool:
+    return caller.headers.get("user-agent", "")[:5].lower() == "codex"
 
 
 async def _items_of(conversation: StoredConversation) -> list[Json]:
