@@ -135,6 +135,10 @@ families:
     reasoning: true
     media: []
 
+  # OpenAI's and Cohere's own APIs need an object at the top of an output schema.
+  - {match: ["openai.*", "cohere.*"], object_output: true}
+  - {match: ["openai.gpt-oss*"], object_output: false}
+
   - {match: ["*mistral*", "*mixtral*", "*gemma*"], repairs: [alternate_roles]}
 
   - {match: ["*embed*"], kind: embedding, tools: false, reasoning: false, max_output: null, media: [image]}

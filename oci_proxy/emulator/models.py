@@ -44,6 +44,7 @@ class Switches:
     gemini_not_found: bool = _switch("Gemini models are listed but answer with Google's NOT_FOUND.")
     embed_truncates: bool = _switch("Without truncate, an overlong embedding input is cut and not refused.")
     strict_tool_schemas: bool = _strict("Tools need one object at the top, whole references, and items for arrays.")
+    strict_output_schemas: bool = _strict("GPT and Cohere need one object at the top of an output schema.")
     gpt_tools_need_no_effort: bool = _strict("GPT-5.4 takes tools only with no effort, or the effort NONE.")
     vendor_ranges: bool = _strict("A topP of 0 is refused, and on Gemini so are penalties and a seed past 32 bits.")
     grok_refuses_with_403: bool = _strict("Grok refuses unsafe content with a 403, as its own API does.")

@@ -23,6 +23,11 @@ def check_schemas(prompt: Prompt, model: Model, switches: Switches) -> None:
         for name, schema in prompt.tools.items():
             if problem := _tool_problem(schema):
                 raise _invalid_tool(name, problem, model)
+    needs_object = model.vendor in ("openai", "cohere") and "gpt-oss" not in model.name
+    if switches.strict_output_schemas and needs_object and (output := prompt.schema):
+        is_union = "anyOf" in output or "oneOf" in output
+        if is_union or output.get("type", "object") != "object":
+            raise ApiError("Invalid schema for the response format: it must have the type 'object' at the top level.")
     if model.vendor != "google":
         return
     strict = switches.gemini_strict_schemas

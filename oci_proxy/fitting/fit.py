@@ -16,7 +16,8 @@ from oci_proxy.fitting.openings import opening_filters
 from oci_proxy.fitting.output_limit import without_output
 from oci_proxy.fitting.tools import MAX_TOOLS, SchemaCache, fit_schemas, within_tool_limit
 from oci_proxy.fitting.tuning import fit_options, report_tier
-from oci_proxy.fitting.turns import fit_turns
+from oci_proxy.fitting.turns import fit_turns, prefill_of
+from oci_proxy.fitting.wrapped_output import UnwrappedOutput, needs_wrapper, wrap
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.settings import Profile
@@ -65,6 +66,9 @@ def fit(
     adjusted: dict[str, str] = {}
     if len(conversation.tools) > MAX_TOOLS:
         conversation = within_tool_limit(conversation, adjusted)
+    wrapped = _with_wrapped_output(conversation, profile) if conversation.output else None
+    if wrapped:
+        conversation, adjusted["response_format.schema"] = wrapped, "rewritten"
     conversation, answer_tool = _separate_schema_from_tools(conversation, profile)
     chat_format = format_for(conversation, profile)
     if answer_tool:
@@ -85,6 +89,8 @@ def fit(
     originals = _rename_tools(fitted, profile)
 
     filters = opening_filters(conversation, profile)
+    # The client's prefill has no wrapper, so a repeat of it is looked for once the wrapper is off.
+    after_unwrapping = [filters.pop()] if wrapped and prefill_of(conversation.turns).lstrip() else []
     # The proxy applies stop sequences even where OCI does, because Cohere leaves the match in its text and no format
     # says which sequence matched.
     stops = StopSequences(wanted["stop"]) if wanted.get("stop") else None
@@ -98,6 +104,8 @@ def fit(
         filters.append(declared_types)
     if answer_tool:
         filters.append(AnswerCall(answer_tool))
+    if wrapped and (fitted.output or answer_tool):
+        filters += [UnwrappedOutput(), *after_unwrapping]
     if tier := fitted.options.get("service_tier"):
         filters.append(partial(report_tier, tier))
     if wanted.get("max_tokens") == 0:
@@ -105,6 +113,15 @@ def fit(
     if fitted.hosted and any(tool.needs_sources for tool in fitted.hosted):
         filters.append(CitedSources())
     return FittedRequest(chat_format, fitted, adjusted, filters, stops)
+
+
+def _with_wrapped_output(conversation: Conversation, profile: Profile) -> Conversation | None:
+    """The conversation with an object around its output schema, if the model or the answer tool needs one."""
+    output = conversation.output
+    is_tool = not profile.schema_with_tools and conversation.tools and conversation.tool_choice.mode == "auto"
+    if not (output and output.schema and (profile.object_output or is_tool) and needs_wrapper(output.schema)):
+        return None
+    return replace(conversation, output=replace(output, schema=wrap(output.schema)))
 
 
 def _separate_schema_from_tools(conversation: Conversation, profile: Profile) -> tuple[Conversation, str | None]:

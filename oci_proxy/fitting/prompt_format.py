@@ -7,7 +7,7 @@ from oci_proxy.core.conversation import Conversation, Turn
 from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.fitting.exchanges import exchanges_as_text
 from oci_proxy.fitting.media import fit_media
-from oci_proxy.fitting.turns import prefill_of
+from oci_proxy.fitting.turns import prefill_of, with_one_system
 from oci_proxy.settings import ModelDefinition, Profile
 from oci_proxy.settings.models import PromptFormat
 
@@ -25,9 +25,15 @@ def apply_prompt_format(
         if conversation.tools:
             raise BadRequest("'tools' cannot be used with a model that has a prompt_format.", "tools")
         turns = fit_media(conversation.turns, definition.name, Profile(media=[]), adjusted)
-        prompt = _render(exchanges_as_text(turns, adjusted), prefill_of(turns), template)
+        prompt = _render(_system_first(exchanges_as_text(turns, adjusted), adjusted), prefill_of(turns), template)
         conversation = replace(conversation, turns=[Turn("user", [prompt])])
     return replace(conversation, raw_prompt=True)
+
+
+def _system_first(turns: list[Turn], adjusted: dict[str, str]) -> list[Turn]:
+    """A template has one place for system text. The first such message takes it, wherever it stands."""
+    at = next((at for at, turn in enumerate(turns) if turn.role == "system"), 0)
+    return with_one_system([*turns[at : at + 1], *turns[:at], *turns[at + 1 :]], adjusted)
 
 
 def _render(turns: list[Turn], prefill: str, template: PromptFormat) -> str:
@@ -35,8 +41,6 @@ def _render(turns: list[Turn], prefill: str, template: PromptFormat) -> str:
     if prefill:  # The model's turn is left open, so that it continues the text.
         turns, ending = turns[:-1], template.assistant.partition("{instruction}")[0] + prefill
     systems = [turn.text for turn in turns if turn.role == "system"]
-    if len(systems) > 1:
-        raise BadRequest("'messages' may hold only one system message for a model with a prompt_format.", "messages")
 
     def fill(text: str, instruction: str, system: str = "") -> str:
         values = {

@@ -114,7 +114,7 @@ def _fit_roles(turns: list[Turn], profile: Profile, adjusted: dict[str, str]) ->
     if ("need_user_turn" in repairs or not profile.system_anywhere) and all(turn.role == "system" for turn in turns):
         turns = [*turns[:-1], replace(turns[-1], role="user")]
     if not profile.system_anywhere:
-        turns = _with_one_system(turns, adjusted)
+        turns = with_one_system(turns, adjusted)
     if "prompt_calls" in repairs:
         turns = _with_prompted_calls(turns, adjusted)
     if "alternate_roles" in repairs:
@@ -122,7 +122,7 @@ def _fit_roles(turns: list[Turn], profile: Profile, adjusted: dict[str, str]) ->
     return turns
 
 
-def _with_one_system(turns: list[Turn], adjusted: dict[str, str]) -> list[Turn]:
+def with_one_system(turns: list[Turn], adjusted: dict[str, str]) -> list[Turn]:
     """A later system message stays in its place as a user turn, since moving it up would spoil the prompt cache."""
     fitted = list(takewhile(lambda turn: turn.role == "system", turns))
     rest = turns[len(fitted) :]

@@ -66,6 +66,8 @@ class Profile(Section):
     """Whether that endpoint takes its earlier answers as `output_text`. If not, they are sent as `input_text`."""
     schema_with_tools: bool = True
     """Whether it takes an output schema beside tools. If not, it gives its answer by calling one more tool."""
+    object_output: bool = False
+    """Whether an output schema must be an object at its top. Any other is wrapped in one, and the answer unwrapped."""
     media: list[Literal["image", "audio", "video", "document"]] = ["image", "audio", "video", "document"]
     """What it takes beside text."""
     max_images: PositiveInt | None = None
