@@ -16,6 +16,7 @@ COMMANDS = (
     "demo",
     "emulate",
     "check",
+    "verify",
     "models",
     "usage",
     "prices",

@@ -45,6 +45,7 @@ SWITCHES = {switch.name: switch.metadata["effect"] for switch in fields(Switches
     "(requests or tokens), window, burst, swing, penalty and model.",
 )
 @click.option("--switch", "switches", multiple=True, type=click.Choice(SWITCHES), metavar="NAME", help="See below.")
+@click.option("--replay", "captures", multiple=True, type=FILE, help="Play the captures of `oci-proxy verify`.")
 @click.option("--oci-config", "configs", multiple=True, type=FILE, help="Trust the keys of this OCI config file.")
 @click.option("--public-key", "public_keys", multiple=True, type=FILE, help="Trust this public key, in PEM.")
 @click.option("--genai-key", "bearer_keys", multiple=True, metavar="KEY", help="Trust this bearer key.")
@@ -58,6 +59,7 @@ def command(
     failure: str | None,
     quotas: tuple[Quota, ...],
     switches: tuple[str, ...],
+    captures: tuple[Path, ...],
     configs: tuple[Path, ...],
     public_keys: tuple[Path, ...],
     bearer_keys: tuple[str, ...],
@@ -70,6 +72,9 @@ def command(
     oci.set_quotas(*quotas)
     oci.bearer_keys = set(bearer_keys)
     oci.accept_unknown_keys = not (configs or public_keys or bearer_keys or folder)
+    for path in captures:
+        with explained(f"Cannot replay {path}"):
+            oci.replay.load(path.read_text(encoding="utf-8-sig"))
     for path in configs:
         with explained(f"Cannot use the OCI config {path}"):
             trust_profiles(oci, path)
@@ -161,6 +166,8 @@ async def serve(oci: Emulator, folder: Path | None) -> None:
             lines.append("Only the keys that you named are trusted; others get 401.")
         if oci.ca_file:
             lines.append(f"Certificate authority: {oci.ca_file}")
+        if oci.replay:
+            lines.append(f"Replaying {len(oci.replay)} captures. Any other request gets the emulator's own answer.")
         if oci.failure:
             lines.append(f"Playing the failure {oci.failure}.")
         if folder:

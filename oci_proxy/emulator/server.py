@@ -162,6 +162,10 @@ class Emulator(EmulatorState):
         try:
             listing = request.method == "GET" and route.partition("/")[0] in control.COLLECTIONS
             bearer = self._authenticate(request, record.body, now, listing)
+            if self.replay and (captured := self.replay.find(request.method, request.path, record.json)):
+                record.status = captured[0].status
+                captured[1].headers |= {"opc-request-id": request_id, "x-emulator-replayed": "true"}
+                return await play(request, captured[1], captured[0], start)
             body = {} if listing else self._parse(request, route, record.body)
             if failure:
                 refuse_as(failure, listing, body)

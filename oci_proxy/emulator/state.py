@@ -15,6 +15,7 @@ from oci_proxy.emulator.failures import throttled
 from oci_proxy.emulator.models import Model
 from oci_proxy.emulator.playback import Script
 from oci_proxy.emulator.quotas import Quota, QuotaMeters
+from oci_proxy.emulator.replay import Replay
 
 
 @dataclass(eq=False)
@@ -63,6 +64,7 @@ class EmulatorState:
         self.requests: list[Record] = []
         self.totals: defaultdict[str, Total] = defaultdict(Total)
         self.scripts: list[Script] = []
+        self.replay = Replay()
         self.quotas: list[Quota] = []
         self.throttled: Counter[str] = Counter()
         """The calls that a quota has refused, by model."""
