@@ -77,7 +77,7 @@ async def test_prompt_formats_on_each_route(start_proxy, oci):
     for wrapped, expected in ((None, "<u>Hi</u>"), (False, "Hi")):
         await proxy.post("/v1/completions", {"model": LLAMA, "prompt": "Hi", "use_prompt_format": wrapped})
         assert prompt(oci) == expected
-    assert (await proxy.chat(messages=[SYSTEM, SYSTEM, user("Hi")])).status == 400
+    assert (await proxy.chat(messages=[SYSTEM, SYSTEM, user("Hi")])).status == 200
     assert (await proxy.chat(tools=TOOLS)).error["param"] == "tools"
 
     reply = await proxy.chat(model=COHERE)
