@@ -1,7 +1,9 @@
-"""`oci-proxy state`: back the store up, or move it to another."""
+"""`oci-proxy state`: back the store up, move it to another, or erase someone's part of it."""
 
+import asyncio
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,9 +11,15 @@ from typing import TextIO
 
 import click
 
+from oci_proxy.apis.end_user import end_user
 from oci_proxy.cli.options import config_option
-from oci_proxy.settings import load_settings
-from oci_proxy.state import backup
+from oci_proxy.core.conversation import Json
+from oci_proxy.core.errors import ProxyError
+from oci_proxy.settings import Settings, load_settings
+from oci_proxy.state import State, backup
+from oci_proxy.state.batches import erase_owner
+from oci_proxy.state.erasure import Eraser, Subject, owners_of
+from oci_proxy.state.history import erase_records
 from oci_proxy.state.location import make_store, state_file
 from oci_proxy.state.store import BulkStore, StoreError
 
@@ -32,9 +40,7 @@ def command() -> None:
 def export(file: Path, config: Path | None, state: str | None) -> None:
     """Write the whole store to FILE, as it is at one moment. The proxy may go on serving."""
     location = state or load_settings(config).state
-    if (path := state_file(location)) and not os.path.exists(path):
-        advice = "Give the server's config with --config, and run this as the server's user."
-        raise click.ClickException(f"There is no state file at {path}. {advice}")
+    _require_store(location)
     with opened(location, read_only=True) as store, _replacing(file) as draft:
         count = backup.export_rows(store, draft)
     click.echo(f"Exported {count:,} rows from {store.place} to {file}.")
@@ -53,6 +59,65 @@ def import_(file: TextIO, config: Path | None, state: str | None, replace: bool)
         except backup.BadBackup as error:
             raise click.ClickException(f"{file.name}: {error} Nothing was changed.") from None
     click.echo(f"Imported {count:,} rows into {store.place}.")
+
+
+@command.command("erase")
+@click.option("--key", metavar="NAME", help="Erase what this key stored. The id of a deleted key works too.")
+@click.option("--user", metavar="NAME", help="Erase what this end user stored, under every key or only under --key.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@config_option
+def erase(key: str | None, user: str | None, yes: bool, config: Path | None) -> None:
+    """Remove what one key or end user stored. The key keeps working, and the bill keeps its sums."""
+    if "" in (key, user) or not (key or user):
+        raise click.UsageError("Name a --key, a --user, or both.")
+    settings = load_settings(config)
+    _require_store(settings.state)
+    whom = " of ".join([f"the {noun} {name!r}" for noun, name in (("end user", user), ("key", key)) if name])
+    if not yes:
+        click.confirm(f"Erase what {whom} stored? This cannot be undone.", abort=True)
+    with opened(settings.state) as store:
+        is_configured = any(one.name == key for one in settings.api_keys)
+        subject = Subject(owners_of(store, key, is_configured) if key else None, user)
+        eraser = Eraser(store, subject)
+        eraser.run()
+        counts = eraser.counts
+        if subject.owners and not user:
+            counts.update(asyncio.run(_erase_files(settings, subject.owners)))
+    counts["history records"] = _erase_history(settings, key, user)
+    found = ", ".join(f"{noun}: {count:,}" for noun, count in counts.items() if count)
+    click.echo(f"Erased what {whom} stored ({found})." if found else f"Found nothing that {whom} stored.")
+
+
+async def _erase_files(settings: Settings, owners: frozenset[str]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    state = State(settings)
+    await state.start()
+    try:
+        for owner in owners:
+            files, batches = await erase_owner(state.files, owner)
+            counts.update({"files": files, "batches": batches})
+    except ProxyError as error:
+        raise click.ClickException(f"The key's files could not all be erased. {error.message}") from None
+    finally:
+        await state.aclose()
+    return counts
+
+
+def _erase_history(settings: Settings, key: str | None, user: str | None) -> int:
+    def is_doomed(record: Json) -> bool:
+        users = (record.get("user"), end_user(record.get("request") or {}))
+        return key in (None, record.get("key")) and (user is None or user in users)
+
+    try:
+        return erase_records(settings.history.folder.expanduser(), is_doomed) if settings.history.folder else 0
+    except OSError as error:
+        raise click.ClickException(f"The history in {error.filename} cannot be rewritten: {error.strerror}.") from None
+
+
+def _require_store(location: str | None) -> None:
+    if (path := state_file(location)) and not os.path.exists(path):
+        advice = "Give the server's config with --config, and run this as the server's user."
+        raise click.ClickException(f"There is no state file at {path}. {advice}")
 
 
 @contextmanager

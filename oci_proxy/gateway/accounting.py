@@ -50,9 +50,7 @@ def account(state: State, end_users: EndUsers, caller: Caller, record: RequestRe
         entry.upstream = attempt.upstream
     if team := caller.team:
         entry.team, entry.team_owner = team.name, team.owner
-    user = (end_users.header and caller.headers.get(end_users.header)) or record.end_user
-    if user and end_users.max_per_key:
-        entry.user = user.strip()[:MAX_USER_LENGTH].encode(errors="replace").decode()
+    entry.user = end_user_of(end_users, caller, record)
     state.settle(entry, ticket)
     if state.history.wanted and record.answer and record.answer.choices:
         line = {
@@ -66,4 +64,12 @@ def account(state: State, end_users: EndUsers, caller: Caller, record: RequestRe
             "choices": record.reply_choices(),
             "usage": asdict(usage),
         }
-        state.history.write(caller.key_name, model, line)
+        state.history.write(caller.key_name, model, line | {"user": entry.user} if entry.user else line)
+
+
+def end_user_of(end_users: EndUsers, caller: Caller, record: RequestRecord) -> str:
+    """The name under which the request's end user is stored. It is empty if there is none, or none are recorded."""
+    user = (end_users.header and caller.headers.get(end_users.header)) or record.end_user
+    if not (user and end_users.max_per_key):
+        return ""
+    return user.strip()[:MAX_USER_LENGTH].encode(errors="replace").decode()

@@ -14,6 +14,7 @@ from oci_proxy.apis.fields import optional
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.sse import ClientEvent
+from oci_proxy.gateway.accounting import end_user_of
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.keys import KeyRefused
 from oci_proxy.gateway.operations.base import Operation
@@ -125,7 +126,9 @@ class _Run:
     async def send(self, events: list[ClientEvent]) -> None:
         if not self.outcome.done():
             response, settings = orjson.loads(events[0][1])["response"], self._gateway.settings.responses
-            await self._stored.begin(response, self._is_streamed, settings.max_bytes, settings.retention_days * DAY)
+            user = end_user_of(self._gateway.settings.end_users, self._caller, self._record)
+            retention = settings.retention_days * DAY
+            await self._stored.begin(response, self._is_streamed, settings.max_bytes, retention, user)
             self.outcome.set_result(response | {"status": "queued"})
         if self._is_streamed:
             self._unwritten += events

@@ -3,7 +3,7 @@
 allowance/OWNER   the bytes that the owner holds, by the time at which they expire
 """
 
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.state.store import Transaction
@@ -12,6 +12,10 @@ from oci_proxy.state.store import Transaction
 def owned(kind: str, owner: str, *parts: str | int) -> str:
     """The name of an owner's row. No part can reach past its own place in the name."""
     return "/".join([kind, *(quote(str(part), safe="", errors="replace") for part in (owner, *parts))])
+
+
+def owner_in(name: str) -> str:
+    return unquote(name.split("/")[1])
 
 
 def guard_of(owner: str) -> str:

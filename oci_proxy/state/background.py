@@ -35,6 +35,7 @@ class Progress:
     events: int = 0
     batches: int = 0
     size: int = 0  # as charged to the owner's allowance
+    user: str = ""  # the end user, for `state erase`
 
     @property
     def has_ended(self) -> bool:
@@ -54,12 +55,13 @@ class BackgroundResponse:
     def lease(self) -> Lease:
         return Lease(self._executor, self._name, LEASE)
 
-    async def begin(self, response: Json, is_streamed: bool, max_bytes: int, retention: float) -> None:
+    async def begin(self, response: Json, is_streamed: bool, max_bytes: int, retention: float, user: str = "") -> None:
         """Call it under the lease, or a reader would take the response for lost."""
 
         def work(tx: Transaction) -> None:
             allowance.require_room(tx, self._owner, len(body), max_bytes)
-            self._put(tx, Progress("in_progress", is_streamed, tx.now + min(KEPT, retention)), self._body, body)
+            progress = Progress("in_progress", is_streamed, tx.now + min(KEPT, retention), user=user)
+            self._put(tx, progress, self._body, body)
 
         body = orjson.dumps(response)
         await self._executor.write(work, self._guard)

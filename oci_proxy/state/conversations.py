@@ -31,6 +31,7 @@ class Head:
     size: int = 0  # as charged to the owner's allowance
     added: int = 0  # how many items it has ever had, which numbers the next
     items: dict[str, list[int]] = field(default_factory=dict)  # each one's number and size, by id, oldest first
+    users: list[str] = field(default_factory=list)  # the end users who have spoken in it, for `state erase`
 
 
 class StoredConversation:
@@ -66,9 +67,15 @@ class StoredConversation:
     async def update(self, metadata: dict[str, str]) -> Head:
         return (await self._change(lambda tx, head: setattr(head, "metadata", metadata)))[0]
 
-    async def add(self, items: list[Json]) -> list[Json]:
+    async def add(self, items: list[Json], user: str = "") -> list[Json]:
         """Returns the items with their ids. One that has none, or whose id is taken, gets a new one."""
-        return (await self._change(lambda tx, head: self._add(tx, head, items)))[1]
+
+        def work(tx: Transaction, head: Head) -> list[Json]:
+            if user and user not in head.users:
+                head.users.append(user)
+            return self._add(tx, head, items)
+
+        return (await self._change(work))[1]
 
     async def remove(self, item_id: str) -> Head:
         def work(tx: Transaction, head: Head) -> None:

@@ -5,8 +5,9 @@ import fcntl
 import hashlib
 import os
 import re
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import orjson
@@ -60,8 +61,7 @@ class HistoryWriter:
         try:
             folder = folder.expanduser()
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            with open(folder / ".lock", "ab", opener=_private) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with _locked(folder):
                 path = folder / f"{file_stem(name)}.jsonl"
                 if path.exists() and 0 < path.stat().st_size > self.settings.max_bytes - len(line):
                     _rotate(path, self.settings.keep)
@@ -71,6 +71,30 @@ class HistoryWriter:
             self.health.failed(f"records are being dropped: {error}", str(folder))
         finally:
             self._bytes_done += len(line) + RECORD_OVERHEAD
+
+
+def erase_records(folder: Path, is_doomed: Callable[[Json], bool]) -> int:
+    """Rewrites each file without the chosen records, and returns their number. A line that was cut short goes too."""
+    count = 0
+    for path in sorted(folder.glob("*.jsonl")):
+        draft = path.with_suffix(".draft")
+        with _locked(folder), suppress(FileNotFoundError):  # It may have been rotated away.
+            with path.open("rb") as lines, open(draft, "wb", opener=_private) as kept:
+                for line in lines:
+                    with suppress(orjson.JSONDecodeError):
+                        if is_doomed(orjson.loads(line)):
+                            count += 1
+                        else:
+                            kept.write(line)
+            draft.replace(path)
+    return count
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with open(folder / ".lock", "ab", opener=_private) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def file_stem(name: str) -> str:

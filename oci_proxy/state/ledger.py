@@ -130,6 +130,11 @@ def row_names(hour: int, labels: Labels) -> list[str]:
     return [f"{prefix}{start:012d}/{stored}" for prefix, start in starts]
 
 
+def labels_in(name: str) -> Labels:
+    labels = Labels(*orjson.loads(name[name.index("[") :]))
+    return labels if labels.owner else labels._replace(owner=labels.key)
+
+
 def write(tx: Transaction, lines: Lines, max_users: int) -> None:
     """Adds the lines to their rows. The accounts of their owners must be among the guards."""
     bounded = _bound_users(tx, lines, max_users)

@@ -53,7 +53,7 @@ class Head:
 class NewTurn:
     """A response taken apart for storing, which is done before the store is locked."""
 
-    def __init__(self, owner: str, response: Json, input_items: list[Json], previous_id: str | None) -> None:
+    def __init__(self, owner: str, response: Json, input_items: list[Json], previous_id: str | None, user: str) -> None:
         self.owner = owner
         self.name = digest(owner, response["id"])
         self.parent = digest(owner, previous_id) if previous_id else None
@@ -62,9 +62,8 @@ class NewTurn:
         self._outputs = contents.add_items(response["output"])
         shared = {field: contents.add(response[field]) for field in SHARED_FIELDS if response.get(field)}
         shell = {**response, **dict.fromkeys(["output", *shared])}
-        self.row = orjson.dumps(
-            {"owner": owner, "response": shell, "shared": shared, "input": inputs, "output": self._outputs}
-        )
+        row = {"owner": owner, "response": shell, "shared": shared, "input": inputs, "output": self._outputs}
+        self.row = orjson.dumps(row | {"user": user} if user else row)
         self.size = len(self.row) + contents.size
         self._items, self._response_id = input_items, response["id"]
         latest = [name for _, name in inputs[-LATEST_INPUTS:]]
@@ -190,6 +189,21 @@ def drop(tx: Transaction, place: str) -> None:
         tx.put(f"head/{name}", head)
     else:
         _remove(tx, name, head)
+
+
+def lineage(rows: list[str], tx: Transaction) -> list[tuple[str, Json, str | None]]:
+    """For each of these `turn/` rows: the turn's name, its row, and the turn that it continues."""
+    turns = rows_of(tx, "turn", [row.removeprefix("turn/") for row in rows])
+    heads = _heads(tx, turns)
+    return [(name, turns[name], head.ancestors[-1] if head.ancestors else None) for name, head in heads.items()]
+
+
+def erase(name: str, tx: Transaction) -> bool:
+    """Removes a turn at once. Those that continue from it then miss, until they are erased too."""
+    if head := _heads(tx, [name]).get(name):
+        tx.delete(_places(name, head))
+        _remove(tx, name, head)
+    return head is not None
 
 
 def _remove(tx: Transaction, name: str, head: Head) -> None:

@@ -36,14 +36,16 @@ class ResponseStore:
             await self._run(lambda store: self._write(store, lambda tx: tx.put("probe", tx.now)), ADVICE)
             self._has_failed = False
 
-    async def save(self, owner: str, response: Json, input_items: list[Json], previous_id: str | None) -> None:
+    async def save(
+        self, owner: str, response: Json, input_items: list[Json], previous_id: str | None, user: str = ""
+    ) -> None:
         """Durable on return. An id that is already stored is left as it is.
 
         `input_items` are only this turn's, as they were sent. Those without a unique id get one when they are read.
         """
 
         def job(store: Store) -> None:
-            new = rows.NewTurn(owner, response, input_items, previous_id)
+            new = rows.NewTurn(owner, response, input_items, previous_id, user)
             if new.size > self.settings.max_bytes:
                 problem = f"This response needs more than {self.settings.max_bytes} bytes (responses.max_bytes)."
                 raise BadRequest(problem + ADVICE, "store", "response_too_large")

@@ -62,6 +62,10 @@ async def test_extra_settings_reach_the_working_trees_subjects_alone(tmp_path):
             configs.append(yaml.safe_load((tmp_path / "config.yaml").read_text()))
     today, release = configs
     assert (today["api_keys"][0].pop("max_concurrent"), today.pop("retries")) == (7, {"attempts": 0})
+    # The release has no teams, so there the member's key has its team's limits itself.
+    [team], member = today.pop("teams"), today["api_keys"][-1]
+    assert member.pop("team") == team.pop("name")
+    member |= team
     assert today == release
 
 
@@ -78,7 +82,7 @@ async def test_a_release_that_does_not_start_is_a_miss(tmp_path):
     results = Results("2026-01-01", "a machine", 3, dict.fromkeys(subjects, "1"))
     async with open_rig() as rig:
         await measure_guard(results, subjects, rig, 9, 60, tmp_path)
-    assert outcomes(results) == ["MISSED"] * 3
+    assert outcomes(results) == ["MISSED"] * 4
     assert "released-thread.log" in results.failure("guard-small", "thread")
 
 

@@ -108,7 +108,7 @@ async def test_a_reload_takes_a_renewed_certificate_and_refuses_a_broken_one(ser
 
 @pytest.mark.parametrize("workers", [1, 2])
 async def test_a_second_signal_hurries_and_usage_is_written(served, stack, oci, workers):
-    proxy = await served(workers=workers).start()
+    proxy = await served(workers=workers, prices={"*": {"input": 1, "output": 1}}).start()
     oci.script(Script(end="hang", after=3), Script(hold=(hold := asyncio.Event())))
     endless = await Wire.open(stack, proxy.port)
     endless.send(chat_request(stream=True))

@@ -9,6 +9,7 @@ from oci_proxy.apis.responses.request import conversation_id
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
+from oci_proxy.gateway.accounting import end_user_of
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.compacting import Respond
@@ -33,10 +34,13 @@ async def create_response(gateway: Gateway, caller: Caller, body: Json, record: 
 
     async def save() -> None:
         response, items = writer.response, request.items
+        user = end_user_of(gateway.settings.end_users, caller, record)
         if echo["store"]:  # A conversation may change later, so its response keeps the history that it had.
-            await store.save(caller.owner, response, [*request.history, *items] if conversation else items, previous)
+            await store.save(
+                caller.owner, response, [*request.history, *items] if conversation else items, previous, user
+            )
         if conversation:
-            await conversation_of(gateway, caller, conversation["id"]).add([*items, *response["output"]])
+            await conversation_of(gateway, caller, conversation["id"]).add([*items, *response["output"]], user)
 
     if echo["store"]:
         await store.check_writable()  # before the answer is paid for
