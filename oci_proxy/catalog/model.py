@@ -36,19 +36,15 @@ class ServedModel:
     default_options: Json = field(default_factory=dict)
     default_extension: Json = field(default_factory=dict)
     dates: dict[str, datetime] = field(default_factory=dict)  # `deprecated_at` and `retires_at`, where known
+    # These come from the definition. They are not properties, since each request reads them many times.
+    name: str = field(init=False)
+    model_id: str = field(init=False)
+    quota_name: str = field(init=False)  # OCI counts its calls under this.
 
-    @property
-    def name(self) -> str:
-        return self.definition.name
-
-    @property
-    def model_id(self) -> str:
-        return self.definition.model_id or self.definition.name
-
-    @property
-    def quota_name(self) -> str:
-        """What OCI counts its calls under."""
-        return self.definition.endpoint_id or self.model_id
+    def __post_init__(self) -> None:
+        self.name = self.definition.name
+        self.model_id = self.definition.model_id or self.name
+        self.quota_name = self.definition.endpoint_id or self.model_id
 
     @property
     def vendor(self) -> str:

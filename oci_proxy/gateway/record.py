@@ -1,6 +1,6 @@
 """What a request records on its way, for the reply's headers, the ledger and telemetry."""
 
-import secrets
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ class RequestRecord:
 
     api: str  # its label in logs and metrics, such as "chat"
     metered: bool = True  # it calls OCI, so it counts in the ledger
-    id: str = field(default_factory=lambda: f"req_{secrets.token_hex(12)}")
+    id: str = field(default_factory=lambda: f"req_{os.urandom(12).hex()}")
     created: float = field(default_factory=time.time)
     started: float = field(default_factory=time.monotonic)
     headers: dict[str, str] = field(default_factory=dict)  # for the reply

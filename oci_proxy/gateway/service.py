@@ -26,6 +26,7 @@ class Gateway:
 
     def __init__(self, settings: Settings) -> None:
         self.config = ConfigSnapshot(settings)
+        self.settings = self.config.settings
         self.state = State(settings)
         self.keys = KeyService(settings, self.state)
         self.in_flight = InFlightLimiter(settings)
@@ -42,10 +43,6 @@ class Gateway:
         self.observers: list[Observer] = []  # each is shown every settled request
         self.cache_for: Callable[[Caller, RequestRecord], ReplyCache | None] = lambda caller, record: None
         self._retiring: dict[ConfigSnapshot, asyncio.Task[None] | None] = {}
-
-    @property
-    def settings(self) -> Settings:
-        return self.config.settings
 
     async def start(self) -> None:
         await self.state.start()
@@ -72,6 +69,7 @@ class Gateway:
         fresh.pool.inherit_history(self.config.pool)
         await fresh.start()
         old, self.config = self.config, fresh
+        self.settings = fresh.settings
         self.keys.reconfigure(settings)
         self.state.reconfigure(settings)
         self.pacer.reconfigure(settings)

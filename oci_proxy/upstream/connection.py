@@ -6,7 +6,7 @@ import io
 import re
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -19,6 +19,8 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from oci_proxy.upstream.origins import Origin
 from oci_proxy.upstream.sending import unreachable
+
+_HEADER_NAMES = re.compile(r"[!-9;-~]+")  # no space and no colon
 
 
 class Owner(Protocol):
@@ -126,19 +128,19 @@ class Connection(HTTPConnection):
         owner.on_abort(partial(_shut, self._duplicate))
         return sock
 
-    # The next three go straight to http.client. urllib3's versions repeat its checks and reset the socket's time-out.
-
-    putheader = http.client.HTTPConnection.putheader
+    # The next two go straight to http.client. urllib3's versions repeat its checks and reset the socket's time-out.
 
     def request(self, method: str, url: str, body: Any = None, headers: Any = None, **_: Any) -> None:
         if self.sock:
             OWNER.get().on_abort(partial(_shut, self.sock))
         else:
             self.connect()
+        http.client.HTTPConnection.putrequest(self, method, url, skip_host=True, skip_accept_encoding=True)
+        self._output(_header_lines(headers))  # type: ignore[attr-defined]
         self._head = b"" if body else None
         # A server that refuses a request may answer and hang up before it has all been sent.
         with suppress(OSError):
-            http.client.HTTPConnection.request(self, method, url, body, headers)
+            self.endheaders(body)
 
     def getresponse(self) -> HTTPResponse:  # type: ignore[override]
         body = OWNER.get().body = http.client.HTTPConnection.getresponse(self)
@@ -155,6 +157,14 @@ class Connection(HTTPConnection):
 
 class TlsConnection(Connection, HTTPSConnection):
     """The same, over TLS and through a proxy's tunnel."""
+
+
+def _header_lines(headers: Mapping[str, str]) -> bytes:
+    """One check of the whole, since `putheader` takes two regular expressions and two calls for each line."""
+    lines = [f"{name}: {value}" for name, value in headers.items()]
+    if not "".join(lines).isprintable() or not _HEADER_NAMES.fullmatch("".join(headers)):
+        raise ValueError("A header holds a character that it may not.")
+    return "\r\n".join(lines).encode("latin-1")
 
 
 def _shut(sock: socket.socket) -> None:

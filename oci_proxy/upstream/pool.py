@@ -6,7 +6,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from oci_proxy.core.affinity import distance
@@ -28,10 +28,10 @@ class Member:
     upstream: Upstream
     health: UpstreamHealth
     busy: int = 0
+    name: str = field(init=False)
 
-    @property
-    def name(self) -> str:
-        return self.upstream.name
+    def __post_init__(self) -> None:
+        self.name = self.upstream.name
 
 
 class Pool:

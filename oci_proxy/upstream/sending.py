@@ -57,6 +57,8 @@ class Transport(ABC):
         self.limits = limits
         self.timings = timings
         self.open_replies: set[BaseReply] = set()
+        self.untimed_replies: set[BaseReply] = set()
+        self._timer: asyncio.TimerHandle | None = None
         self._origins = origins
         self._sign = sign
 
@@ -80,8 +82,24 @@ class Transport(ABC):
         return await self._new_reply(origin, may_reuse=False).start(request)
 
     async def aclose(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
         for reply in list(self.open_replies):
             reply.abort()
+
+    def watch(self, reply: "BaseReply") -> None:
+        """New replies share one timer until the earliest moment at which one could time out. Most end before that."""
+        self.open_replies.add(reply)
+        self.untimed_replies.add(reply)
+        if not self._timer:
+            delay = min(self.limits.connect_timeout, self.limits.silence_timeout)
+            self._timer = reply.loop.call_later(delay, self._start_timers)
+
+    def _start_timers(self) -> None:
+        self._timer = None
+        while self.untimed_replies:
+            self.untimed_replies.pop().check_deadline()
 
     @abstractmethod
     def _new_reply(self, origin: Origin, may_reuse: bool) -> "BaseReply": ...
@@ -124,8 +142,8 @@ class BaseReply(ABC):
         self._is_wanted = True
         self._is_connecting = False
         self._deadline = math.inf
-        self._check_deadline()
-        transport.open_replies.add(self)
+        self._timer: asyncio.TimerHandle | None = None
+        transport.watch(self)
 
     async def start(self, request: Request) -> Reply:
         try:
@@ -166,6 +184,14 @@ class BaseReply(ABC):
         self._deadline = monotonic() + self._transport.limits.silence_timeout
         self._is_connecting = False
 
+    def check_deadline(self) -> None:
+        limits, left = self._transport.limits, self._deadline - monotonic()
+        if left <= 0:
+            self.abort(timed_out(self.origin, limits, self._is_connecting))
+        else:
+            delay = min(left, limits.connect_timeout, limits.silence_timeout)
+            self._timer = self.loop.call_later(delay, self.check_deadline)
+
     @abstractmethod
     async def _send(self, request: Request) -> None:
         """Send the request, and set `status` and `headers`."""
@@ -183,17 +209,11 @@ class BaseReply(ABC):
     def _stop_reading(self) -> bool:
         was_wanted, self._is_wanted = self._is_wanted, False
         if was_wanted:
-            self._timer.cancel()
+            if self._timer:
+                self._timer.cancel()
+            self._transport.untimed_replies.discard(self)
             self._transport.open_replies.discard(self)
         return was_wanted
-
-    def _check_deadline(self) -> None:
-        limits, left = self._transport.limits, self._deadline - monotonic()
-        if left <= 0:
-            self.abort(timed_out(self.origin, limits, self._is_connecting))
-        else:
-            delay = min(left, limits.connect_timeout, limits.silence_timeout)
-            self._timer = self.loop.call_later(delay, self._check_deadline)
 
 
 def timed_out(origin: Origin, limits: Limits, is_connecting: bool) -> UpstreamError:
