@@ -11,7 +11,7 @@ ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-upgrade test-systemd chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-quota bench-cache bench-usage bench-loads pins clean
+.PHONY: run test test-slow test-upgrade test-systemd chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-quota bench-batch bench-cache bench-usage bench-loads pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
@@ -68,6 +68,9 @@ bench-cache: $(VENV)/.dev
 bench-usage: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.usage $(ARGS)
 
+bench-batch: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.batch $(ARGS)
+
 bench-quota: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.quota $(ARGS)
 
@@ -87,7 +90,7 @@ pins:
 	$(PIN) --all-extras --constraint requirements/run.txt -o requirements/dev.txt
 	$(PIN) requirements/clients.in -o requirements/clients.txt
 	@# An extra's file holds only what it adds to run.txt.
-	for extra in otel tokens valkey; do \
+	for extra in otel s3 tokens valkey; do \
 		$(PIN) --extra $$extra --constraint requirements/dev.txt -o requirements/$$extra.txt \
 			$$(sed -n 's/^\(.*\)==.*/--no-emit-package \1/p' requirements/run.txt) || exit; \
 	done

@@ -24,6 +24,7 @@ data:
         compartment_id: ocid1.compartment.oc1..example
     metrics_host: 0.0.0.0
     metrics_port: 9090
+    # Files and batches need a bucket that the replicas share: see `files` in docs/batches.md.
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -22,6 +22,7 @@ COMMANDS = (
     "prices",
     "keys",
     "state",
+    "batch",
     "bench",
     "import",
 )

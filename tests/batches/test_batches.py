@@ -5,7 +5,10 @@ import time
 
 import anthropic
 import pytest
+from click.testing import CliRunner
 
+from oci_proxy.cli import main
+from oci_proxy.emulator import Script
 from oci_proxy.emulator.quotas import Quota
 from oci_proxy.gateway.batches import intake, part, watching
 from oci_proxy.loadtest.prompts import read_prompts
@@ -155,6 +158,14 @@ async def test_an_outage_is_waited_out_at_low_priority(start_proxy, oci):
     assert {record.priority for record in seen} == {"low"}
 
 
+async def test_a_line_that_oci_always_fails_on_does_not_hold_its_batch(start_proxy, oci, monkeypatch):
+    monkeypatch.setattr(part, "MAX_DOUBT", 0.1)
+    proxy = await start_proxy(retries={"attempts": 0, "eject_after": 1000})
+    oci.script(Script(500, times=None))
+    (error,) = await results(proxy, await wait(proxy, await create(proxy, chats(1))), "error")
+    assert error["response"]["status_code"] >= 500 and len(oci.requests) > 1
+
+
 async def test_erasing_an_owner_leaves_nothing(start_proxy, stored):
     proxy = await start_proxy(api_keys=[{"name": "ann", "key": KEY, "requests_per_minute": 7}])
     files = proxy.gateway.state.files
@@ -165,6 +176,15 @@ async def test_erasing_an_owner_leaves_nothing(start_proxy, stored):
     names = await files.db.read(lambda tx: tx.names(""))
     assert not [name for name in names if name.startswith(("batch", "file", "storage"))]
     assert not [path for path in stored() if path.name == "content" or path.name.startswith("input")]
+
+
+async def test_the_command_writes_results_and_picks_its_batch_up(proxy, oci, tmp_path):
+    (path := tmp_path / "job.jsonl").write_bytes(chats(3))
+    for word in ("Started", "Picking up"):
+        run = await asyncio.to_thread(CliRunner().invoke, main, ["batch", str(path), "--url", f"{proxy.url}/v1"])
+        assert run.exit_code == 0 and word in run.output
+        assert ids(map(json.loads, (tmp_path / "job.results.jsonl").read_text().splitlines())) == numbered(3)
+    assert len(oci.requests) == 3
 
 
 def test_bench_reads_a_batch_file(tmp_path):

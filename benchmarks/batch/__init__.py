@@ -1,0 +1,1 @@
+"""A large batch against an emulated quota."""
