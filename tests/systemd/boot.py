@@ -65,11 +65,17 @@ def copy_clone():
             shutil.copy(CLONE / name, target / name, follow_symlinks=False)
 
 
-def install():
-    pins = ["--require-hashes", "--requirement", CLONE / "requirements/run.txt"]
+def download_wheels():
+    pins, downloaded = CLONE / "requirements/run.txt", ROOT / "wheels/run.txt"
+    if downloaded.exists() and downloaded.read_text() == pins.read_text():
+        return
     # This machine's pip knows the index, and the guest's Python decides which pins apply.
     pip = [sys.executable, "-m", "pip", "--python", ROOT / "usr/bin/python3", "--disable-pip-version-check"]
-    run(*pip, "download", "--quiet", *pins, "--dest", ROOT / "wheels")
+    run(*pip, "download", "--quiet", "--require-hashes", "--requirement", pins, "--dest", ROOT / "wheels")
+    shutil.copy(pins, downloaded)
+
+
+def install():
     copy_clone()
     # An earlier run's install is undone, but for the libraries, which take long to unpack.
     run_inside("""
@@ -106,7 +112,9 @@ def boot():
     IMAGE.unlink(missing_ok=True)
     run("mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", ROOT, IMAGE, "3G")
     (kernel,) = ROOT.glob("boot/vmlinuz-*")
-    arguments = "root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+    arguments = "root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1"
+    # These spare the emulator work. With fixed addresses, it translates a library once for all processes.
+    arguments += " mitigations=off cryptomgr.notests norandmaps init_on_alloc=0"
     arguments += " systemd.wants=checks.service systemd.mask=getty.target systemd.mask=timers.target"
     command = [
         *("qemu-system-x86_64", "-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
@@ -138,6 +146,7 @@ def main():
     CACHE.mkdir(exist_ok=True)
     if not ROOT.exists():
         run(HERE / "make-base", ROOT)
+    download_wheels()
     install()
     compile_bytecode()
     add_checks()
