@@ -11,6 +11,8 @@ from oci_proxy.upstream.account import check_credentials
 NEED_RESTART = (
     *("host", "port", "workers", "prefixes", "transport", "state", "log_level", "log_format"),
     *("metrics_host", "metrics_port", "tracing", "limits.in_flight", "limits.queue_size", "limits.queue_timeout"),
+    *("files.folder", "files.bucket", "files.endpoint", "files.region"),
+    *("files.access_key_id", "files.secret_access_key"),
 )
 
 
@@ -40,6 +42,8 @@ def keep_fixed(running: Settings, fresh: Settings) -> tuple[Settings, list[str]]
     names = [name for name in NEED_RESTART if attrgetter(name)(running) != attrgetter(name)(fresh)]
     if bool(running.tls_cert_file) != bool(fresh.tls_cert_file):
         names += ["tls_cert_file", "tls_key_file"]
-    limits = {name.partition(".")[2]: attrgetter(name)(running) for name in names if "." in name}
-    others = {name: getattr(running, name) for name in names if "." not in name}
-    return fresh.model_copy(update=others | {"limits": fresh.limits.model_copy(update=limits)}), names
+    for name in names:
+        section, _, field = name.rpartition(".")
+        kept = {field: attrgetter(name)(running)}
+        fresh = fresh.model_copy(update={section: getattr(fresh, section).model_copy(update=kept)} if section else kept)
+    return fresh, names

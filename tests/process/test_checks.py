@@ -67,6 +67,11 @@ def test_settings_that_need_a_restart_keep_their_values(tmp_path):
     assert (merged.api_keys, merged.limits.drain_timeout) == (fresh.api_keys, 7)
 
 
+def test_a_reload_does_not_move_the_files(tmp_path):
+    merged, names = keep_fixed(Settings(), Settings(files={"folder": tmp_path, "max_bytes": 7}))
+    assert (names, merged.files.folder, merged.files.max_bytes) == (["files.folder"], None, 7)
+
+
 def test_the_manual_lists_what_needs_a_restart():
     page = (Path(__file__).parents[2] / "docs/operating.md").read_text()
     paragraph = page.partition("These need a restart")[2].partition("\n\n")[0]
