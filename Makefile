@@ -90,7 +90,7 @@ pins:
 	$(PIN) --all-extras --constraint requirements/run.txt -o requirements/dev.txt
 	$(PIN) requirements/clients.in -o requirements/clients.txt
 	@# An extra's file holds only what it adds to run.txt.
-	for extra in otel s3 tokens valkey; do \
+	for extra in otel s3 sso tokens valkey; do \
 		$(PIN) --extra $$extra --constraint requirements/dev.txt -o requirements/$$extra.txt \
 			$$(sed -n 's/^\(.*\)==.*/--no-emit-package \1/p' requirements/run.txt) || exit; \
 	done
