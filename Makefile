@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# The pins are complete. Without --no-deps, a pip before 23.3 takes a dependency with an extra for an unpinned one.
+PINNED := --no-deps --require-hashes --requirement
 # The package is built by the pinned setuptools, so this step downloads nothing.
 EDITABLE := --no-index --no-build-isolation --editable .
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --generate-hashes \
@@ -104,13 +106,13 @@ $(BIN)/python:
 
 $(VENV)/.run $(VENV)/.dev: $(VENV)/.%: requirements/%.txt setup.cfg | $(BIN)/python
 	@echo "Installing requirements/$*.txt into $(VENV); this takes a minute, once."
-	@$(INSTALL) --no-compile --require-hashes --requirement $<
+	@$(INSTALL) --no-compile $(PINNED) $<
 	@$(INSTALL) $(EDITABLE)
 	@touch $@
 
 .venv-clients/.installed: requirements/clients.txt setup.cfg
 	test -x .venv-clients/bin/python || $(PYTHON) -m venv .venv-clients
-	.venv-clients/bin/python -m pip install --quiet --disable-pip-version-check --require-hashes --requirement $<
+	.venv-clients/bin/python -m pip install --quiet --disable-pip-version-check $(PINNED) $<
 	.venv-clients/bin/python -m pip install --quiet --disable-pip-version-check $(EDITABLE)
 	@touch $@
 
