@@ -62,8 +62,9 @@ def test_commands_use_flags_that_exist():
     assert len(commands) > 10
     for words in commands:
         command = main.get_command(None, words[0])
-        if hasattr(command, "commands"):
-            command = command.commands[words[1]]
+        names = iter(words[1:])
+        while hasattr(command, "commands"):
+            command = command.commands[next(names)]
         known = {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= known, words
 

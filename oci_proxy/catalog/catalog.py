@@ -81,7 +81,7 @@ class Catalog:
             problem = f"The model '{name[:MAX_NAME_LENGTH]}' does not exist. {hint}GET /v1/models lists the models."
             if names and len(name) <= MAX_NAME_LENGTH and name.isprintable():
                 problem += _alias_advice(name, get_close_matches(name, names, n=1) or names)
-            cause = model and f"The model '{model.name}' exists, but {self._why_hidden(model, allowed)}."
+            cause = f"The model '{model.name}' exists, but {self._why_hidden(model, allowed)}." if model else None
             raise ProxyError(404, problem, code="model_not_found", param="model", cause=cause)
         actual = model.profile.kind
         if kind not in (None, actual):
