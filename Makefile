@@ -13,7 +13,7 @@ ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-upgrade test-systemd chaos chaos-short lint docs test-clients test-agents test-live fuzz bench bench-guard bench-quota bench-batch bench-cache bench-usage bench-loads pins clean
+.PHONY: run test test-slow test-upgrade test-systemd chaos chaos-short lint docs test-clients console-picture test-agents test-live fuzz bench bench-guard bench-quota bench-batch bench-cache bench-usage bench-loads pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
@@ -45,7 +45,12 @@ docs: $(VENV)/.dev
 
 # Real client libraries, in an environment of their own. Needs Node.js.
 test-clients: .venv-clients/.installed tests/clients/node_modules/.installed tests/clients/mcp/node_modules/.installed
-	tools/loopback-only .venv-clients/bin/python -m pytest -q -rfEs -n 2 tests/clients/test_*.py $(ARGS)
+	tools/loopback-only .venv-clients/bin/python -m pytest -q -rfEs -n 2 tests/clients/test_*.py \
+		tests/clients/console/test_*.py $(ARGS)
+
+# Renews docs/console.png. With ARGS=FOLDER it saves every page there instead. Needs Chromium.
+console-picture: .venv-clients/.installed
+	tools/loopback-only .venv-clients/bin/python -m tests.clients.console.picture $(ARGS)
 
 # Real Codex and Claude Code. Needs Node.js.
 test-agents: $(VENV)/.dev tests/agents/node_modules/.installed

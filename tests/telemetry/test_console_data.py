@@ -97,23 +97,48 @@ async def test_ocis_words_are_kept_only_where_they_are_logged(start_proxy, oci, 
         assert (SECRET in str(await data(proxy, name))) == log_responses
 
 
-@pytest.mark.parametrize(("period", "steps"), [("day", 24), ("week", 7), ("month", 30)])
+@pytest.mark.parametrize(("period", "steps"), [("24h", 25), ("7d", 8), ("30d", 31)])
 async def test_usage_adds_up_by_key_by_model_and_by_step(start_proxy, oci, monkeypatch, period, steps):
-    monkeypatch.setattr(console, "NAMES_SHOWN", 1)
+    monkeypatch.setattr(console.usage, "NAMES_SHOWN", 1)
     proxy = await start_proxy(api_keys=KEYS, prices={LLAMA: {"input": 1e6}})
     for key, model in [("sk-ci", LLAMA), ("sk-ci", LLAMA), ("sk-admin", GROK)]:
         await proxy.chat(key=key, model=model)
 
-    seen = await data(proxy, "usage", "sk-admin", period=period)
+    seen = await data(proxy, "usage", "sk-admin", since=period)
     assert len(seen["times"]) == steps
     assert (seen["total"]["requests"], seen["total"]["cost"]) == (3, oci.totals[LLAMA].input_tokens)
-    for groups, heaviest in [(seen["keys"], "ci"), (seen["models"], LLAMA)]:
+    for groups, heaviest in [(seen["groups"], "ci"), (seen["models"], LLAMA)]:
         assert [(group["name"], group["total"]["requests"]) for group in groups] == [(heaviest, 2), (None, 1)]
         assert sum(step["requests"] for step in groups[0]["steps"][-2:]) == 2
 
 
 async def test_an_unknown_period_is_named(proxy):
     assert (await data(proxy, "usage", period="year"))["error"]["param"] == "period"
+
+
+async def test_a_key_that_is_no_admins_reads_only_its_own_usage(start_proxy):
+    proxy = await start_proxy(api_keys=KEYS)
+    for key in ("sk-ci", "sk-admin"):
+        await proxy.chat(key=key)
+    assert [group["name"] for group in (await proxy.get("/console/usage", key="sk-ci")).json["groups"]] == ["ci"]
+    assert b"ops" not in (await proxy.get("/console/usage?format=csv", key="sk-ci")).body
+    assert (await proxy.get("/console/usage")).status == 401
+
+
+async def test_markdown_has_limits_of_size_and_depth(proxy):
+    for text, status in [("*a " * 1000 + "b" + " c*" * 1000, 200), ("> " * 1000, 200), ("a" * 100_001, 400), (5, 400)]:
+        assert (await proxy.post("/console/api/markdown", {"text": text})).status == status
+
+
+async def test_failed_calls_do_not_push_out_errors(start_proxy, oci):
+    proxy = await start_proxy(retries={"attempts": 1, "backoff": 0.001})
+    recent = traffic.Traffic(max_errors=1)
+    proxy.gateway.observers.append(lambda caller, record: recent.observe(caller, record, proxy.gateway.settings))
+    await proxy.chat(messages=5)
+    for _ in range(2):
+        oci.script(Script(status=503))
+        await proxy.chat()
+    assert [entry["status"] for entry in recent.find_errors("")] == [400, 200]
 
 
 async def test_the_playground_reveals_each_body_sent_and_counts_as_usage(start_proxy, oci):

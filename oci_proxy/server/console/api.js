@@ -1,6 +1,8 @@
 // Calls to the proxy. Every address is relative, so the console works under any path.
 
 const STORED_KEY = `oci-proxy key ${location.pathname}`;
+const TIMEOUT_SECONDS = 40;
+export const SILENT = "The proxy does not answer.";
 
 export const key = {
   get: () => sessionStorage.getItem(STORED_KEY),
@@ -8,22 +10,37 @@ export const key = {
   forget: () => sessionStorage.removeItem(STORED_KEY),
 };
 
-export async function call(path, options = {}) {
+/** Returns the response, or throws an error that has the `status`, `code` and `key` if there was an answer. */
+export async function call(path, { json, ...options } = {}) {
   // A key may be any text, but a header holds only bytes, so the key is sent as UTF-8.
-  const bytes = String.fromCharCode(...new TextEncoder().encode(key.get()));
-  const headers = { "X-Title": "console", ...(key.get() && { Authorization: `Bearer ${bytes}` }) };
+  const used = key.get();
+  const bytes = String.fromCharCode(...new TextEncoder().encode(used));
+  const headers = {
+    "X-Title": "console",
+    "X-OCI-Proxy-Console": "1", // The cookie of single sign-on counts only beside this header.
+    ...(key.get() && { Authorization: `Bearer ${bytes}` }),
+    ...(json && { "Content-Type": "application/json" }),
+  };
   let response;
   try {
-    response = await fetch(path, { ...options, headers: { ...headers, ...options.headers } });
+    response = await fetch(path, { ...options, headers, body: json && JSON.stringify(json) });
   } catch {
-    throw new Error("The proxy does not answer.");
+    throw new Error(SILENT);
   }
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(error?.message ?? `The proxy answered ${response.status}.`), { code: error?.code });
+  const { status } = response;
+  throw Object.assign(new Error(error?.message ?? `The proxy answered ${status}.`), { status, code: error?.code, key: used });
 }
 
-export const get = async (path) => (await call(path, { signal: AbortSignal.timeout(40_000) })).json();
+export async function send(method, path, json) {
+  const response = await call(path, { method, json, signal: AbortSignal.timeout(TIMEOUT_SECONDS * 1000) });
+  return response.json().catch(() => Promise.reject(new Error(SILENT)));
+}
+
+export const get = (path) => send("GET", path);
+
+export const withoutId = (error) => error.message.replace(/ Request id: \w+$/, "");
 
 export const listModels = async (about) => (await get(`.${about.prefix}/models`)).data;
 
@@ -39,7 +56,7 @@ export async function* frames(response) {
     for (const line of lines.filter((line) => line.startsWith("data: "))) {
       if (line === "data: [DONE]") return;
       const frame = JSON.parse(line.slice(6));
-      if (frame.error) throw new Error(frame.error.message);
+      if (frame.error) throw Object.assign(new Error(frame.error.message), { code: frame.error.code });
       yield frame;
     }
   }

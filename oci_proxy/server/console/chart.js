@@ -23,7 +23,7 @@ export function chart(parent, label) {
     if (step === null) return;
     Object.assign(cursor.style, { left: `${(100 * step) / steps}%`, width: `${100 / steps}%` });
     reading.classList.toggle("left", step >= steps / 2);
-    const row = ({ values, ...one }) => h("p", swatch(one), h("b", values[step] == null ? "–" : data.format(values[step])));
+    const row = ({ values, ...one }) => h("p", swatch(one), h("b", values[step] == null ? "–" : (data.formatExactly ?? data.format)(values[step])));
     fill(reading, h("strong", data.formatTime(data.times[step])), data.series.map(row));
   }
 
@@ -42,7 +42,7 @@ export function chart(parent, label) {
   };
   read(null);
 
-  /** Takes {times, series: [{name, color, values}], format, formatTime, nothing}, and `lines`, `whole` or `noLegend`. */
+  /** Takes {times, series: [{name, color, values}], format, formatTime, nothing}, and any of `formatExactly`, `lines`, `whole` and `noLegend`. */
   return (fresh) => {
     data = fresh;
     const { times, series } = data;

@@ -25,8 +25,13 @@ export function fill(parent, ...children) {
   const fresh = h("div", ...children).childNodes;
   const old = parent.childNodes;
   if (fresh.length === old.length && [...fresh].every((node, at) => node.isEqualNode(old[at]))) return;
+  replace(parent, ...fresh);
+}
+
+/** Replaces the children even if they look the same, since their handlers may hold newer data. */
+export function replace(parent, ...children) {
   const focused = parent.contains(document.activeElement) && document.activeElement.dataset.id;
-  parent.replaceChildren(...fresh);
+  parent.replaceChildren(...present(children));
   if (focused) focusOn(parent, focused);
 }
 
@@ -35,10 +40,11 @@ export function focusOn(parent, id) {
   (same ?? parent.querySelector("[data-id]"))?.focus({ preventScroll: true });
 }
 
-/** Each column is [heading, function of a row, classes]. */
+/** Each column is [heading, function of a row, classes]. On a phone, a `.stacked` table puts headings in its cells. */
 export function table(columns, rows, rowAttributes = () => ({})) {
   const head = columns.map(([heading, , classes = ""]) => h(`th${classes}`, { scope: "col" }, heading));
-  const cells = (row) => columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(row) ?? "–"));
+  const cell = (label, content, classes) => h(`td${classes}${content == null ? ".blank" : ""}`, { "data-label": label }, content ?? "–");
+  const cells = (row) => columns.map(([label, read, classes = ""]) => cell(label, read(row), classes));
   return h("table", h("thead", h("tr", head)), h("tbody", rows.map((row) => h("tr", rowAttributes(row), cells(row)))));
 }
 
@@ -59,16 +65,23 @@ export async function copy(button, text, shownIn) {
   setTimeout(() => (button.textContent = label), 1500);
 }
 
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const rounded = (number) => String(Number(number.toPrecision(3)));
+export const button = (label, id, onclick, kind = "") => h(`button${kind}`, { type: "button", "data-id": id, onclick }, label);
+export const state = (tone, word) => h(`span.state.${tone}`, word);
 
-export const count = (number) => (number < 10_000 ? number.toLocaleString("en") : compact.format(number));
-export const money = (number) => number.toFixed(number >= 1 || !number ? 2 : 4);
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const percent = (part, whole) => `${whole ? Number(((100 * part) / whole).toFixed(1)) : 0}%`;
-export const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
+/** The proxy's own sentences put settings and commands between backticks. */
+export const prose = (text) => text?.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
 
-export function seconds(time) {
-  if (time == null) return "–";
-  return time >= 0.9995 ? `${rounded(time)} s` : `${Number((time * 1000).toFixed(time < 0.01 ? 1 : 0))} ms`;
+/** A heading, a Copy button and the text, which is copied as `exact` and shown as `shown`. */
+export function listing(title, exact, shown = exact, label = "Copy") {
+  const text = h("pre", { tabindex: 0, dir: "ltr" }, shown);
+  return h("div.listing", h("div.row", h("span", title), button(label, null, (event) => copy(event.target, exact, text))), text);
 }
+
+/** Whether each word of the query is in the text. A number must stand alone, so that 4 does not find 405b. */
+export function hasWords(text, query) {
+  const found = (word) => (/^\d+$/.test(word) ? new RegExp(`(?<![\\d]|\\d\\.)${word}(?!\\d)`).test(text) : text.toLowerCase().includes(word));
+  return query.toLowerCase().split(/[\s,]+/).every(found);
+}
+
+/** Asks for the open page to be loaded again. */
+export const reload = () => dispatchEvent(new Event("outdated"));

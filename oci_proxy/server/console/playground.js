@@ -1,7 +1,11 @@
 // A chat with any model, beside the request that the proxy made of it.
 
-import { call, frames, listModels } from "./api.js";
-import { $, copy, count, empty, facts, fill, h, seconds } from "./dom.js";
+import { listModels } from "./api.js";
+import { forget, isEmpty, isUnfinished, isWithdrawn, keep, newTurn, restore, toMessages } from "./conversation.js";
+import { $, empty, fill, focusOn, h, replace } from "./dom.js";
+import { format, stream } from "./reply.js";
+import { sentView } from "./sent.js";
+import { turnView } from "./turns.js";
 
 const EXAMPLE_TOOL = {
   type: "function",
@@ -11,13 +15,18 @@ const EXAMPLE_TOOL = {
     parameters: { type: "object", properties: { city: { type: "string" } }, required: ["city"] },
   },
 };
+const KEPT_FIELDS = ["model", "system", "temperature", "max_tokens", "reasoning_effort", "tools", "message"];
 const fields = $("#chat").elements;
 const transcript = $("#transcript");
+const restored = restore();
+const views = new WeakMap(); // Each turn's element is made only when the turn changes, so the others hold still.
 
-let messages = [];
-let unanswered = []; // The user's next messages are the results of these tool calls.
+let turns = restored.turns;
+let shown = turns.findLast((turn) => turn.role === "assistant"); // The panel shows the request of this reply.
 let running; // This is the AbortController of the reply in progress.
-let preferred;
+let undo; // This puts back what was last deleted or replaced.
+let preferred = restored.fields.model;
+let isSignedOut = false;
 
 export const preferModel = (id) => (preferred = id);
 
@@ -28,164 +37,163 @@ export async function load(about) {
     fill(fields.model, models.map(({ id }) => h("option", { value: id }, id)));
     if (models.some(({ id }) => id === wanted)) fields.model.value = wanted;
     preferred = undefined;
+    transcript.scrollTop ||= transcript.scrollHeight;
   };
 }
 
+const complain = (text) => void ($("#chat-problem").textContent = text);
+
+function readTools() {
+  try {
+    return fields.tools.value.trim() ? [JSON.parse(fields.tools.value)].flat() : [];
+  } catch (error) {
+    complain(`The tools are not valid JSON: ${error.message}`);
+    $("#options").open = true;
+    fields.tools.focus();
+  }
+}
+
+/** The options for a new reply, or nothing if none can start now. */
 function readOptions() {
-  const options = { model: fields.model.value };
+  if (running) return complain("A reply is still arriving, so nothing was sent. Wait for it, or stop it.");
+  complain("");
+  const tools = readTools();
+  if (!tools || !$("#chat").reportValidity()) return;
+  const options = { model: fields.model.value, ...(tools.length && { tools }) };
   for (const name of ["temperature", "max_tokens"]) if (fields[name].value) options[name] = Number(fields[name].value);
   if (fields.reasoning_effort.value) options.reasoning_effort = fields.reasoning_effort.value;
-  if (fields.tools.value.trim()) options.tools = [JSON.parse(fields.tools.value)].flat();
   return options;
 }
 
 async function submit() {
   const content = fields.message.value;
-  if (running || !content.trim()) return;
-  let options;
-  try {
-    options = readOptions();
-    $("#chat-problem").textContent = "";
-  } catch (error) {
-    $("#chat-problem").textContent = `The tools are not valid JSON: ${error.message}`;
-    $("#options").open = true;
-    return fields.tools.focus();
-  }
-  const [history, asked] = [messages, unanswered.shift()];
-  history.push(asked ? { role: "tool", tool_call_id: asked.id, content } : { role: "user", content });
-  transcript.querySelector(".empty")?.remove();
-  const bubble = h("div.said", asked && h("small", `Result of ${asked.function.name}`), content);
-  follow(() => transcript.append(bubble), true);
+  const options = content.trim() && readOptions();
+  if (!options) return;
+  const asked = newTurn("user", { content });
+  turns.push(asked);
   fields.message.value = "";
-  const answered = unanswered.length || (await reply(options, history));
-  if (!answered && history === messages) {
-    // Take the message back, so that it can be changed and sent again.
-    history.pop();
-    if (asked) unanswered.unshift(asked);
-    bubble.classList.add("withdrawn");
-    fields.message.value ||= content;
-  }
-  showComposer();
+  offerUndo();
+  await reply(turns.length, options);
+  if (!isWithdrawn(asked, turns[turns.indexOf(asked) + 1])) return;
+  fields.message.value ||= content; // It can be changed and sent again.
+  save();
 }
 
-/** Streams one reply into the transcript, and says whether there was any to keep. */
-async function reply(options, history) {
-  const thoughts = h("p");
-  const thinking = h("details.thinking", { hidden: true, open: true }, h("summary", "Reasoning"), thoughts);
-  const [text, callList, footer] = [h("p"), h("div.stack"), h("p.muted.small", "Waiting for the first token…")];
-  const view = h("div.reply", { "aria-busy": "true" }, thinking, text, callList, footer);
-  follow(() => transcript.append(view));
-  fill($("#sent"), h("p.muted", "Waiting for OCI…"));
-
-  const { signal } = (running = new AbortController());
-  showComposer();
+/** Streams a reply to the turns before `at`. It takes the place of a reply that is there, and later turns stay. */
+async function reply(at, options) {
   const system = fields.system.value.trim() ? [{ role: "system", content: fields.system.value }] : [];
-  const body = JSON.stringify({ ...options, messages: [...system, ...history] });
-  const timing = { started: performance.now() };
-  let calls = [];
-  let revealed = false;
-  try {
-    const headers = { "Content-Type": "application/json" };
-    const response = await call("console/api/playground", { method: "POST", headers, body, signal });
-    for await (const frame of frames(response)) {
-      if (frame.oci) showSent(frame.oci, response.headers.get("x-request-id"));
-      revealed ||= Boolean(frame.oci);
-      timing.usage ??= frame.usage;
-      const { delta, finish_reason } = frame.choices?.[0] ?? {};
-      if (!delta) continue;
-      timing.first ??= performance.now();
-      timing.ending = finish_reason?.replace("_", " ") ?? timing.ending;
-      follow(() => {
-        thoughts.append(delta.reasoning_content ?? "");
-        thinking.hidden &&= !delta.reasoning_content;
-        text.append(delta.content ?? delta.refusal ?? "");
-        if (delta.tool_calls) fill(callList, addCalls(calls, delta.tool_calls).map(callView));
-        footer.textContent = describe(timing);
-      });
-    }
-  } catch (error) {
-    calls = []; // The calls may be incomplete.
-    timing.ending = signal.aborted ? "stopped" : "failed";
-    if (!signal.aborted) follow(() => footer.before(h("p.notice", { role: "alert" }, error.message)));
-  }
+  const body = { ...options, messages: [...system, ...toMessages(turns.slice(0, at))] };
+  const turn = newTurn("assistant", { model: options.model, reasoning: "", calls: [] });
+  const replaced = turns[at]?.role === "assistant" ? turns[at] : undefined;
+  if (replaced && !isEmpty(replaced)) offerUndo("Undo retry", () => turns.includes(turn) && (turns[turns.indexOf(turn)] = shown = replaced));
+  turns.splice(at, replaced ? 1 : 0, turn);
+  const { signal } = (running = new AbortController());
+  show(turn);
+  views.get(turn).scrollIntoView({ block: "nearest" });
+  let frame;
+  await stream(turn, body, signal, () => {
+    frame ??= requestAnimationFrame(() => {
+      frame = undefined;
+      if (!turn.ending) draw(turn);
+    });
+  });
   running = undefined;
-  view.ariaBusy = "false";
-  follow(() => (footer.textContent = describe(timing)));
-  if (history !== messages) return false;
-  if (!revealed) fill($("#sent"), h("p.muted", signal.aborted ? "Stopped before OCI answered." : "Nothing was sent."));
-  if (!text.textContent && !calls.length) return false;
-  history.push({ role: "assistant", content: text.textContent, ...(calls.length && { tool_calls: calls }) });
-  unanswered = [...calls];
-  return true;
+  complain("");
+  draw(turn);
+  format(turn).then(() => turn.formatted && draw(turn));
 }
 
-function addCalls(calls, pieces) {
-  for (const { index, id, function: piece } of pieces) {
-    calls[index] ??= { id, type: "function", function: { name: piece.name, arguments: "" } };
-    calls[index].function.arguments += piece.arguments ?? "";
-  }
-  return calls;
+const act = {
+  retry(turn) {
+    const options = readOptions();
+    const at = turns.indexOf(turn) + (turn.role === "user" ? 1 : 0);
+    if (!options) return;
+    if (fields.message.value === turns[at - 1]?.content) fields.message.value = ""; // It was offered there too.
+    fields.message.focus({ preventScroll: true });
+    reply(at, options);
+  },
+  answer(turn) {
+    const options = readOptions();
+    if (!options) return;
+    for (const call of turn.calls) call.result = call.typed ?? "";
+    views.delete(turn);
+    reply(turns.indexOf(turn) + 1, options);
+  },
+  edit(turn) {
+    turn.draft = turn.content;
+    draw(turn);
+    focusOn(transcript, `draft ${turn.id}`);
+  },
+  cancelEdit(turn) {
+    delete turn.draft;
+    draw(turn);
+    focusOn(transcript, `Edit ${turn.id}`);
+  },
+  save(turn) {
+    if (isUnfinished(turn)) Object.assign(turn, { ending: "stop", error: undefined, calls: [] }); // Its calls may be cut short.
+    Object.assign(turn, { content: turn.draft, formatted: undefined, isEdited: true });
+    act.cancelEdit(turn);
+    if (turn.role === "assistant") format(turn).then(() => draw(turn));
+  },
+  remove(turn) {
+    const at = turns.indexOf(turn);
+    turns.splice(at, 1);
+    offerUndo("Undo delete", () => turns.splice(at, 0, turn));
+    draw();
+    $("#undo").focus({ preventScroll: true });
+  },
+  show(turn) {
+    show(turn);
+    $("#sent").scrollIntoView({ block: "nearest" });
+  },
+};
+
+function show(turn) {
+  const before = shown;
+  shown = turn;
+  draw(before, turn);
 }
 
-const callView = ({ function: called }) => h("pre.call", h("strong", called.name), `(${called.arguments})`);
-
-function describe({ started, first, usage, ending }) {
-  const now = performance.now();
-  const rate = usage?.completion_tokens > 1 && now - first > 50 && ((usage.completion_tokens - 1) * 1000) / (now - first);
-  const parts = [
-    first && `first token ${seconds((first - started) / 1000)}`,
-    `total ${seconds((now - started) / 1000)}`,
-    usage && `${count(usage.prompt_tokens)} in · ${count(usage.completion_tokens)} out`,
-    rate && `${Math.round(rate)} tokens/s`,
-    ending !== "stop" && ending,
-  ];
-  return parts.filter(Boolean).map((part) => part.replaceAll(" ", "\u00a0")).join(" · "); // Lines break only between parts.
+function offerUndo(label = "", action) {
+  undo = action;
+  $("#undo").textContent = label;
+  $("#undo").hidden = !action;
 }
 
-function showSent({ upstream, model, adjusted, sent }, id) {
-  const bodies = sent.map((exact, at) => {
-    const shown = h("pre", { tabindex: 0 }, indented(exact));
-    const title = sent.length > 1 ? `Call ${at + 1} of ${sent.length}` : "POST /actions/chat";
-    const button = h("button", { onclick: () => copy(button, exact, shown) }, "Copy exact body");
-    return [h("div.row", h("h3", title), button), shown];
-  });
-  const changes = Object.entries(adjusted).map(([name, how]) => `${name} ${how}`);
-  const summary = [["Upstream", upstream], ["Model", model], ["Adjusted", changes.join(", ")], ["Request id", h("span.mono", id)]];
-  fill($("#sent"), facts(summary), bodies);
-}
-
-/** Indents JSON by adding white space alone, because parsing and printing it could change its numbers. */
-function indented(json) {
-  let depth = 0;
-  const newLine = (change) => `\n${"  ".repeat((depth += change))}`;
-  return json.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|\{\}|\[\]|[{}[\],:]/g, (token) => {
-    if (token.length > 1) return token;
-    if (token === ":") return ": ";
-    return "}]".includes(token) ? newLine(-1) + token : token + newLine(token === "," ? 0 : 1);
-  });
-}
-
-/** Keeps the end of the transcript in view, unless the reader has scrolled up. */
-function follow(change, always = false) {
+/** Draws the turns that changed. It keeps the end in view, unless the reader has scrolled up. */
+function draw(...changed) {
   const atEnd = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 48;
-  change();
-  if (atEnd || always) transcript.scrollTop = transcript.scrollHeight;
+  const focused = transcript.contains(document.activeElement) && document.activeElement.dataset.id;
+  if (!turns.includes(shown)) changed.push((shown = turns.findLast((turn) => turn.role === "assistant")));
+  const elements = turns.map((turn, at) => {
+    const withdrawn = isWithdrawn(turn, turns[at + 1]);
+    if (changed.includes(turn) || !views.has(turn) || withdrawn !== Boolean(views.get(turn).querySelector(".withdrawn"))) {
+      views.set(turn, turnView(turn, { isWithdrawn: withdrawn, isShown: turn === shown, act }));
+    }
+    return views.get(turn);
+  });
+  if (!turns.length) elements.push(empty("Ask anything", "Enter sends, Shift+Enter starts a line, and Escape stops a reply."));
+  for (const old of [...transcript.children]) if (!elements.includes(old)) old.remove();
+  elements.forEach((element, at) => transcript.children[at] === element || transcript.insertBefore(element, transcript.children[at] ?? null));
+  if (focused && !transcript.contains(document.activeElement)) focusOn(transcript, focused);
+  if (atEnd) transcript.scrollTop = transcript.scrollHeight;
+  drawSent();
+  $("#send").ariaDisabled = String(Boolean(running));
+  $("#stop").ariaDisabled = String(!running);
+  if (!running) save();
 }
 
-function showComposer() {
-  const onButton = [$("#send"), $("#stop")].includes(document.activeElement);
-  $("#send").hidden = Boolean(running);
-  $("#stop").hidden = !running;
-  fields.message.placeholder = unanswered.length ? `The result of ${unanswered[0].function.name}` : "Write a message";
-  if (onButton) fields.message.focus();
+let drawnSent = [null];
+
+function drawSent() {
+  const wanted = [shown, shown?.oci, shown?.ending];
+  if (wanted.some((part, at) => part !== drawnSent[at])) replace($("#sent"), sentView(shown));
+  drawnSent = wanted;
 }
 
-function startOver() {
-  running?.abort();
-  [messages, unanswered] = [[], []];
-  fill(transcript, empty("Ask anything", "Enter sends, Shift+Enter starts a line, and Escape stops a reply."));
-  fill($("#sent"), empty("Nothing yet", "Each request appears here as OCI receives it."));
-  showComposer();
+function save() {
+  const values = { ...Object.fromEntries(KEPT_FIELDS.map((name) => [name, fields[name].value])), ...(preferred && { model: preferred }) };
+  if (!isSignedOut && !keep(turns, values)) complain("This conversation is too long for the tab's storage, so a reload would lose its last turns.");
 }
 
 $("#chat").onsubmit = (event) => {
@@ -193,13 +201,43 @@ $("#chat").onsubmit = (event) => {
   submit();
 };
 $("#chat").onkeydown = (event) => {
-  if (event.key === "Escape") running?.abort();
-  if (event.key !== "Enter" || event.target !== fields.message || event.shiftKey || event.isComposing) return;
+  if (event.key === "Escape" && !event.isComposing) running?.abort();
+  if (event.key !== "Enter" || event.isComposing) return;
+  if (event.target.matches("input, select")) event.preventDefault(); // Enter in an option would send the message.
+  if (event.target !== fields.message || event.shiftKey) return;
   event.preventDefault();
-  $("#chat").requestSubmit();
+  if (!event.repeat) submit();
 };
 $("#chat").addEventListener("invalid", (event) => event.target.closest("details")?.setAttribute("open", ""), true);
 $("#stop").onclick = () => running?.abort();
-$("#new-chat").onclick = startOver;
-$("#example-tool").onclick = () => (fields.tools.value = JSON.stringify([EXAMPLE_TOOL], null, 2));
-startOver();
+$("#new-chat").onclick = () => {
+  const before = turns;
+  running?.abort();
+  if (before.length) offerUndo("Undo new chat", () => (turns = before));
+  turns = [];
+  draw();
+};
+$("#undo").onclick = () => {
+  running?.abort();
+  undo();
+  offerUndo();
+  draw(...turns);
+  fields.message.focus();
+};
+$("#example-tool").onclick = () => {
+  const tools = readTools();
+  if (!tools) return;
+  complain("");
+  if (tools.some((tool) => tool?.function?.name === EXAMPLE_TOOL.function.name)) return;
+  // The example is spliced into the text, so that the user's own layout and numbers stay as typed.
+  const own = fields.tools.value.trim().replace(/^\[(.*)\]$/s, "$1").trimEnd();
+  fields.tools.value = `[${tools.length ? `${own},` : ""}${JSON.stringify([EXAMPLE_TOOL], null, 2).slice(1)}`;
+};
+addEventListener("beforeunload", () => running?.abort("interrupted")); // Otherwise it would look like a failure.
+addEventListener("pagehide", save);
+addEventListener("signout", () => {
+  isSignedOut = true;
+  forget();
+});
+for (const [name, value] of Object.entries(restored.fields)) fields[name].value = value;
+draw();

@@ -48,6 +48,7 @@ class _RevealingSink(HttpSink):
             "upstream": attempt and attempt.upstream,
             "model": attempt and attempt.model,
             "adjusted": dict(record.adjusted),
+            "cache": record.cache,
             "sent": sent,
         }
         if facts == self._revealed:

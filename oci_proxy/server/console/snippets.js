@@ -12,11 +12,12 @@ const CALLS = {
   },
   embedding: { path: "/embeddings", method: "embeddings", field: ["input", "Hello"], result: "data[0].embedding" },
   rerank: { path: "/rerank", field: ["documents", ["Lyon", "Paris"]], extra: { query: "The capital of France" } },
+  speech: { path: "/audio/speech", field: ["input", "Hello"], extra: { voice: "alloy" }, saved: "hello.mp3" },
 };
 
 /** By the client's name. With keys set, the snippets read one from the environment. */
 export function snippets(model, base, needsKey) {
-  const { path, method, field, result, extra } = CALLS[model.metadata.kind];
+  const { path, method, field, result, extra, saved } = CALLS[model.metadata.kind];
   const [name, value] = field;
   const key = (variable) => (needsKey ? variable : '"none"');
   const members = Object.entries({ model: model.id, ...extra, [name]: value }).map((pair) => pair.map(json).join(": "));
@@ -26,6 +27,7 @@ export function snippets(model, base, needsKey) {
     needsKey && '-H "Authorization: Bearer $OPENAI_API_KEY"',
     "-H 'Content-Type: application/json'",
     `-d ${shell(body)}`,
+    saved && `-o ${saved}`,
   ];
   const all = { curl: curl.filter(Boolean).join(" \\\n  ") };
   if (!method) return all;
