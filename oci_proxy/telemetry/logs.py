@@ -6,6 +6,7 @@ import select
 import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
 from queue import SimpleQueue
@@ -79,8 +80,18 @@ class _LibraryLogs(logging.Handler):
         structlog.get_logger().warning("library", logger=record.name, message=message, **details)
 
 
+def _name_exception(event: EventDict) -> None:
+    """Gives its type and its lines alone. Its text and its frames' variables can hold a prompt or a secret."""
+    given = event.pop("exc_info")
+    if error := given if isinstance(given, BaseException) else sys.exception():
+        event["exception"] = type(error).__name__
+        event["traceback"] = "".join(traceback.format_tb(error.__traceback__))
+
+
 def _readable(logger: Any, method: str, event: Any) -> Any:
     """Clients' text must not move the cursor or forge a line."""
+    if "exc_info" in event:
+        _name_exception(event)
     return {
         name: repr(value) if type(value) is str and name != "traceback" and not value.isprintable() else value
         for name, value in event.items()
@@ -89,6 +100,8 @@ def _readable(logger: Any, method: str, event: Any) -> Any:
 
 def _json_line(logger: Any, method: str, event: EventDict) -> bytes:
     """One step in place of structlog's three, since every request pays for it."""
+    if "exc_info" in event:
+        _name_exception(event)
     event["level"] = method
     event["timestamp"] = datetime.now(UTC)
     return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z)
