@@ -106,7 +106,7 @@ async def _erase_files(settings: Settings, owners: frozenset[str]) -> Counter[st
 def _erase_history(settings: Settings, key: str | None, user: str | None) -> int:
     def is_doomed(record: Json) -> bool:
         users = (record.get("user"), end_user(record.get("request") or {}))
-        return key in (None, record.get("key")) and (user is None or user in users)
+        return key in (None, record.get("key"), record.get("owner")) and (user is None or user in users)
 
     try:
         return erase_records(settings.history.folder.expanduser(), is_doomed) if settings.history.folder else 0

@@ -64,6 +64,8 @@ def account(state: State, end_users: EndUsers, caller: Caller, record: RequestRe
             "choices": record.reply_choices(),
             "usage": asdict(usage),
         }
+        if caller.owner != caller.key_name:  # `state erase` finds a deleted key's records by this.
+            line["owner"] = caller.owner
         state.history.write(caller.key_name, model, line | {"user": entry.user} if entry.user else line)
 
 

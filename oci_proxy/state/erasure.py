@@ -12,6 +12,7 @@ from typing import Any
 import orjson
 
 from oci_proxy.state import allowance, directory, ledger, response_rows
+from oci_proxy.state.batches import BATCH
 from oci_proxy.state.limits import KEY_ACCOUNT
 from oci_proxy.state.responses import GUARDS
 from oci_proxy.state.store import Store, T, Transaction, transact
@@ -48,6 +49,7 @@ class Eraser:
         self._erase_responses()
         self._erase_owned("conversations", CONVERSATION, lambda head: head.get("users", ()))
         self._erase_owned("background responses", BACKGROUND, lambda head: [head.get("user")])
+        self._rename_batches_users()
         named = self._ledger_rows()
         self._erase_caches()  # Before the ledger forgets who is concerned, in case this run fails and is repeated.
         self._rename_users(named)
@@ -81,6 +83,19 @@ class Eraser:
                     transact(self._store, partial(remove, name, owner), [allowance.guard_of(owner)])
                     self._owners.add(owner)
                     self.counts[noun] += 1
+
+    def _rename_batches_users(self) -> None:
+        """An end user's batch stays with its key. If it is still running, it goes on under the stand-in name."""
+
+        def rename(name: str, tx: Transaction) -> None:
+            if batch := tx.get(name):
+                tx.put(name, batch | {"end_user": ERASED_USER})
+
+        for page in pages(self._store, BATCH) if self._subject.user else ():
+            for name, batch in self._read(partial(Transaction.get_many, names=page)).items():
+                if self._subject.covers(batch["owner"], batch["end_user"]):
+                    transact(self._store, partial(rename, name), [name])
+                    self.counts["end users' names in batches"] += 1
 
     def _ledger_rows(self) -> dict[str, list[str]]:
         """By owner, the rows that name an end user who is to be forgotten."""

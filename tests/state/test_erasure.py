@@ -119,6 +119,30 @@ async def test_a_keys_files_go_with_their_bytes(start_proxy, config, erase, tmp_
     assert [path.read_bytes() for path in (tmp_path / "files").rglob("*") if path.is_file()] == [b"beluga"]
 
 
+async def test_a_stored_keys_history_is_found_by_its_id(start_proxy, config, erase):
+    config["api_keys"][1]["admin"] = True
+    proxy, folder = await start_proxy(**config), Path(config["history"]["folder"])
+    key = (await proxy.post("/admin/v1/keys", {"name": "temp"}, key="sk-lab")).json
+    await proxy.chat("walrus", key=key["key"])
+    await until(lambda: any("walrus" in path.read_text() for path in folder.glob("*.jsonl")))
+    assert "history records: 1" in await asyncio.to_thread(erase, "--key", key["id"], "--yes")
+
+
+@pytest.mark.parametrize("max_per_key", [0, 10])
+async def test_a_batch_names_no_end_user_who_is_erased_or_not_recorded(start_proxy, config, erase, max_per_key):
+    config["end_users"]["max_per_key"] = max_per_key
+    proxy = await start_proxy(**config)
+    line = {"model": LLAMA, "max_tokens": 5, "messages": [{"role": "user", "content": "Hello"}]}
+    body = {"requests": [{"custom_id": "a", "params": line}]}
+    made = await proxy.post("/v1/messages/batches", body, key="sk-lab", headers={"x-person": "ann.lee"})
+    await until(lambda: "batch-open/" not in stored_text(config["state"]))
+    await proxy.gateway.state.usage(0, time.time() + 3600)  # The ledger is written.
+    if max_per_key:
+        assert "in batches: 1" in await asyncio.to_thread(erase, "--user", "ann.lee", "--yes")
+    assert "ann.lee" not in stored_text(config["state"])
+    assert (await proxy.get(f"/v1/messages/batches/{made.json['id']}/results", key="sk-lab")).status == 200
+
+
 def test_the_first_formats_responses_are_erased_after_a_question(erase, tmp_path):
     location = shutil.copy(Path(__file__).parents[1] / "release/format-1/state.db", tmp_path)
     (tmp_path / "config.json").write_text(json.dumps({"state": location}))

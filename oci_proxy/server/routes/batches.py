@@ -12,11 +12,11 @@ from oci_proxy.apis.files import list_body
 from oci_proxy.core.bulk import Batch, new_id
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest, ProxyError
-from oci_proxy.gateway.accounting import MAX_USER_LENGTH
+from oci_proxy.gateway.accounting import end_user_of
 from oci_proxy.gateway.batches.watching import watch
 from oci_proxy.gateway.stored_media import why_missing
 from oci_proxy.server.body import read_json
-from oci_proxy.server.context import CALLER, GATEWAY
+from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.server.replies import json_response
 from oci_proxy.server.route import Route
 from oci_proxy.server.routes.files import PAGE, read_paging
@@ -56,15 +56,14 @@ def _body(request: web.Request, batch: Batch) -> Json:
 
 def _new_batch(request: web.Request, **fields: Any) -> Batch:
     gateway, caller = request.app[GATEWAY], request[CALLER]
-    now, header = gateway.state.files.db.clock(), gateway.settings.end_users.header
-    user = caller.headers.get(header, "") if header else ""
+    now = gateway.state.files.db.clock()
     return Batch(
         new_id(_id_prefix(request), now),
         caller.owner,
         caller.key_name,
         created_at=int(now),
         expires_at=int(now) + shapes.WINDOW,
-        end_user=user.strip()[:MAX_USER_LENGTH].encode(errors="replace").decode() or None,
+        end_user=end_user_of(gateway.settings.end_users, caller, request[RECORD]) or None,
         **fields,
     )
 
