@@ -130,6 +130,7 @@ class Lookup:
         return found
 
     async def _share(self, name: str, call: Callable[[Emit], Coroutine[Any, Any, Any]], progress: Progress) -> Any:
+        name += self.record.priority  # A request must not wait for the turn of one with a lower priority.
         if self.mode != "refresh" and (running := self.calls.find(name)):
             self._note("shared")
             if (result := await self.calls.follow(running, progress)) is not None:

@@ -173,6 +173,16 @@ async def test_requests_in_flight_share_one_call_whoever_leaves(start, start_oci
         assert streamed_text(replies[leaver == "first"]) == whole
 
 
+async def test_a_request_does_not_wait_for_a_call_of_lower_priority(start, oci):
+    proxy = await start(limits={"request_timeout": 20})
+    oci.script(Script(end="hang", after=0))
+    flex = asyncio.create_task(proxy.chat(temperature=0, service_tier="flex"))
+    await until(lambda: oci.requests)
+    assert (await outcome(proxy), flex.done()) == ("miss", False)
+    flex.cancel()
+    await asyncio.wait([flex])
+
+
 async def test_a_request_that_shared_a_failed_call_makes_its_own(start, oci):
     proxy = await start()
     oci.script(Script(400, delay=1))
