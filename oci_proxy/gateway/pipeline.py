@@ -50,8 +50,10 @@ def settle(gateway: Gateway, caller: Caller, record: RequestRecord, ticket: Tick
     """Count a request and show it to the observers. A request that never reached `serve` ends here too."""
     record.is_settled = True
     record.duration = time.monotonic() - record.started
-    if record.metered and (caller.key or not gateway.keys.are_required):  # a stranger's request is nobody's usage
-        account(gateway.state, gateway.settings.end_users, caller, record, ticket)
-    for observe in gateway.observers:
-        observe(caller, record)
-    record.release()
+    try:
+        if record.metered and (caller.key or not gateway.keys.are_required):  # a stranger's request is nobody's usage
+            account(gateway.state, gateway.settings.end_users, caller, record, ticket)
+        for observe in gateway.observers:
+            observe(caller, record)
+    finally:
+        record.release()  # Nothing else would ever give its memory back.

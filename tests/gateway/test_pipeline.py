@@ -112,6 +112,13 @@ async def test_a_cancelled_request_is_settled_once_and_frees_its_place(gateway, 
     await until(lambda: oci.requests[0].abandoned)
 
 
+async def test_a_request_gives_its_memory_back_even_if_an_observer_fails(gateway):
+    gateway.observers.append(lambda caller, record: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        await run(gateway, "embeddings", OPERATIONS["embeddings"][0])
+    assert gateway.memory.used == 0
+
+
 async def test_an_abort_ends_running_requests_and_later_ones(gateway, oci):
     oci.script(Script(end="hang", after=0))
     running = asyncio.create_task(run(gateway, "chat", CHAT))
