@@ -1,7 +1,5 @@
 """Decides whether a request uses the cache."""
 
-from urllib.parse import quote
-
 from oci_proxy.cache.entries import Entries
 from oci_proxy.cache.lookups import HEADER, Lookup, Mode
 from oci_proxy.cache.sharing import SharedCalls
@@ -10,6 +8,7 @@ from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.residency import residency_of
 from oci_proxy.gateway.service import Gateway
+from oci_proxy.state.allowance import owned
 
 _MODES: dict[str, Mode] = {"": "auto", "use": "use", "refresh": "refresh"}
 
@@ -36,4 +35,4 @@ class CacheService:
         kind, owner = ("team-cache", team.owner) if team and team.share_cache else ("cache", caller.owner)
         rules = residency_of(caller)
         residency = rules and [rules.upstreams is not None and sorted(rules.upstreams), rules.external_models]
-        return Lookup(self._entries, self._calls, record, f"{kind}/{quote(owner, safe='')}/", residency, _MODES[wish])
+        return Lookup(self._entries, self._calls, record, f"{owned(kind, owner)}/", residency, _MODES[wish])

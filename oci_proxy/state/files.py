@@ -16,6 +16,7 @@ from oci_proxy.core.bulk import MESSAGE_RESULTS, StoredFile, is_id
 from oci_proxy.core.errors import ConfigError, ProxyError
 from oci_proxy.settings import Settings
 from oci_proxy.settings.storage import Files
+from oci_proxy.state.allowance import owned
 from oci_proxy.state.blobs import Blobs, FolderBlobs, Spool, disk_errors, private_folder
 from oci_proxy.state.executor import StoreExecutor
 from oci_proxy.state.location import state_file
@@ -27,7 +28,7 @@ MIN_ROWS_READ = 100
 
 
 def row_of(kind: str, owner: str, name: str = "") -> str:
-    return f"{kind}{quote(owner, safe='')}/{name}"
+    return f"{owned(kind.removesuffix('/'), owner)}/{name}"
 
 
 def due_row(moment: float, name: str, owner: str = "") -> str:

@@ -4,7 +4,7 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -26,10 +26,10 @@ from oci_proxy.gateway.fanout import run_all
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations import responses_endpoint
 from oci_proxy.gateway.record import Attempt
+from oci_proxy.gateway.reply_cache import Emit
 from oci_proxy.upstream.failover import Target
 from oci_proxy.upstream.transport import Reply
 
-Emit = Callable[[list[Event]], Awaitable[None]]
 Decoder = ReplyDecoder | responses.ResponsesDecoder
 MAX_ADJUSTMENTS = 4
 

@@ -13,12 +13,13 @@ from oci_proxy.core.events import Answer, Event, Usage
 from oci_proxy.fitting.fit import choices_per_call
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
-from oci_proxy.gateway.operations.answering import Emit, answer_all
+from oci_proxy.gateway.operations.answering import answer_all
 from oci_proxy.gateway.operations.attachments import Attachments
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.guardrails import screen
 from oci_proxy.gateway.operations.hosting import Hosting
 from oci_proxy.gateway.relay import Relay
+from oci_proxy.gateway.reply_cache import Emit
 from oci_proxy.settings import Settings
 
 

@@ -13,6 +13,7 @@ from oci_proxy.gateway.pipeline import serve
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.server.forms import read_form
+from oci_proxy.server.paths import with_deployment
 from oci_proxy.server.replies import HttpSink
 from oci_proxy.server.route import Route
 
@@ -28,9 +29,7 @@ class _TextSink(HttpSink):
 
 
 async def _speak(request: web.Request) -> web.StreamResponse:
-    body, record = await read_json(request), request[RECORD]
-    if deployment := request.match_info.get("deployment"):
-        body["model"] = deployment
+    body, record = with_deployment(request, await read_json(request)), request[RECORD]
     sink = _FileSink(request)
     await serve(request.app[GATEWAY], request[CALLER], Speak(body, record), sink, record)
     return sink.response
