@@ -39,19 +39,20 @@ def _rows(small: Figures, full: Figures) -> list[tuple[str, str, str, bool]]:
 @click.command()
 @click.option("--lines", default=50_000, type=click.IntRange(100), show_default=True, help="Of 4,000 bytes each.")
 @click.option("--rate", default=300.0, show_default=True, help="The hidden quota, in calls a second.")
-@click.option("--write", is_flag=True, help="Put the figures into the manual.")
-def main(lines: int, rate: float, write: bool) -> None:
+@click.option("--write-docs", is_flag=True, help="Put the figures into docs/batches.md.")
+def main(lines: int, rate: float, write_docs: bool) -> None:
     small = asyncio.run(_measure(lines // 10, rate, has_faults=False))
     full = asyncio.run(_measure(lines, rate, has_faults=True))
     rows = _rows(small, full)
-    text = (
+    summary = (
         f"On {os.cpu_count()} cores, {lines:,} lines and {full.megabytes:.0f} MB took {full.seconds:.0f} s "
-        f"under a quota of {rate:g} calls a second.\n\n| | Measured | Target | |\n|---|---|---|---|\n"
+        f"under a quota of {rate:g} calls a second.\n\n"
     )
+    click.echo(f"{summary}| | Measured | Target | |\n|---|---|---|---|")
     for name, value, target, is_met in rows:
-        text += f"| {name} | {value} | {target} | {'met' if is_met else 'missed'} |\n"
-    click.echo(text)
-    if write:
+        click.echo(f"| {name} | {value} | {target} | {'met' if is_met else 'missed'} |")
+    if write_docs:
+        text = f"{summary}| | Measured |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value, *_ in rows)
         marked = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- /figures -->)"
         MANUAL.write_text(re.sub(marked, lambda _: text, MANUAL.read_text()))
     if not all(is_met for *_, is_met in rows):

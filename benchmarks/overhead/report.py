@@ -87,9 +87,9 @@ def _comparison(results: Results, title: str, base: str | None) -> list[str]:
     return _table(title, ["", *(SUBJECTS[s].title for s in subjects)], [row for row in rows if any(row[1:])])
 
 
-def _notes(results: Results) -> list[str]:
+def _notes(results: Results, has_targets: bool) -> list[str]:
     notes = [f"oci-proxy ran with the extra setting `{override}`." for override in results.overrides]
-    if guarded := results.figures.get("guard-small"):
+    if has_targets and (guarded := results.figures.get("guard-small")):
         notes.append(
             f"The guard's rounds: {max(map(len, guarded.values()))}. For a ratio over the release's, the brackets hold "
             "the median's 95% confidence interval, or the range if there are under six rounds."
@@ -104,7 +104,7 @@ def _notes(results: Results) -> list[str]:
     return [f"- {note}" for note in notes]
 
 
-def render(results: Results) -> str:
+def render(results: Results, *, has_targets: bool = True) -> str:
     versions = ", ".join(f"{SUBJECTS[subject].title} {version}" for subject, version in results.versions.items())
     rounds = f"Rounds: {results.rounds}. " if set(results.figures) - set(GUARD_TARGETS) else ""
     complete = {*results.figures, *results.failures} == {row.workload for row in ROWS}
@@ -117,8 +117,8 @@ def render(results: Results) -> str:
             "",
             *_comparison(results, "Measured", None),
             *_comparison(results, "Over the pass-through's, round by round", "passthrough"),
-            *_table("Targets", ["Target", "Transport", "Goal", "Measured", "Outcome"], verdicts),
-            *_notes(results),
+            *_table("Targets", ["Target", "Transport", "Goal", "Measured", "Outcome"], verdicts if has_targets else []),
+            *_notes(results, has_targets),
         ]
     )
 
@@ -129,4 +129,4 @@ def write_docs(page: Path, results: Results, chart: Path) -> None:
     if not found:
         raise ValueError(f"{page} must hold {BEGIN} and then {END}.")
     picture = f"![CPU, memory and start-up time of each subject]({chart.name})"
-    page.write_text(f"{before}{BEGIN}\n{picture}\n\n{render(results)}\n{END}{after}")
+    page.write_text(f"{before}{BEGIN}\n{picture}\n\n{render(results, has_targets=False)}\n{END}{after}")

@@ -112,16 +112,12 @@ def main(subjects: str, write_docs: bool) -> None:
         for figure in plan.settling([simulate(load, seed) for seed in range(SEEDS)])
     ]
     machine = f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    tables, chart = (
-        report.render(
-            results, f"Measured on {machine}, at a load average of {load_average:.1f}. LiteLLM is {LITELLM_VERSION}."
-        ),
-        report.draw(results),
-    )
-    click.echo(tables)
+    note = f"Measured on {machine}, at a load average of {load_average:.1f}. LiteLLM is {LITELLM_VERSION}."
+    chart = report.draw(results)
+    click.echo(report.render(results, note))
     (OUTPUT / "quota.svg").write_text(chart)
     if write_docs:
-        report.write_docs(ROOT / "docs/quota.md", tables, chart)
+        report.write_docs(ROOT / "docs/quota.md", report.render(results, note, has_targets=False), chart)
     if missed := report.misses(results):
         sys.exit("\n".join(["Missed:", *missed]))
 

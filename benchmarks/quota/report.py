@@ -34,20 +34,22 @@ def misses(results: Results) -> list[str]:
     ]
 
 
-def _table(results: Results, subjects: list[str]) -> list[str]:
+def _table(results: Results, subjects: list[str], has_targets: bool) -> list[str]:
     if not subjects:
         return []
     cells = {(subject, one.load, one.name): one for subject in subjects for one in results[subject]}
     rows = {(one.load, one.name): one.target.text for one in cells.values()}
     titles = [SUBJECTS[subject].title if subject in SUBJECTS else "On an injected clock" for subject in subjects]
-    lines = [f"| Load | Figure | Target | {' | '.join(titles)} |", "|---|---|---|" + "---:|" * len(subjects)]
+    labels = ["Load", "Figure", "Target"] if has_targets else ["Load", "Figure"]
+    lines = [f"| {' | '.join([*labels, *titles])} |", "|" + "---|" * len(labels) + "---:|" * len(subjects)]
     previous = ""
     for (load, name), target in rows.items():
-        texts = []
+        texts = [target] if has_targets else []
         for subject in subjects:
             figure = cells.get((subject, load, name))
-            texts.append(figure.text + " (missed)" * (is_ours(subject) and not figure.is_met) if figure else "")
-        lines.append(f"| {load * (load != previous)} | {name} | {target} | {' | '.join(texts)} |")
+            is_marked = has_targets and is_ours(subject)
+            texts.append(figure.text + " (missed)" * (is_marked and not figure.is_met) if figure else "")
+        lines.append(f"| {load * (load != previous)} | {name} | {' | '.join(texts)} |")
         previous = load
     return [*lines, ""]
 
@@ -56,10 +58,10 @@ def _single(results: Results) -> list[str]:
     return [name for name in results if name in SUBJECTS and SUBJECTS[name].is_single]
 
 
-def render(results: Results, note: str) -> str:
+def render(results: Results, note: str, *, has_targets: bool = True) -> str:
     several = [name for name in results if name in SUBJECTS and not SUBJECTS[name].is_single]
     groups = (_single(results), several, [SIMULATED] * (SIMULATED in results))
-    return "\n".join([*(line for group in groups for line in _table(results, group)), note])
+    return "\n".join([*(line for group in groups for line in _table(results, group, has_targets)), note])
 
 
 def _panel(results: Results, load: str, name: str) -> list[str]:

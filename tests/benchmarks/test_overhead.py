@@ -113,4 +113,5 @@ def test_only_the_generated_block_is_rewritten(results, tmp_path):
     text = page.read_text()
     assert text.startswith("Before\n") and text.endswith(f"{report.END}\nAfter\n")
     assert "stale" not in text and "a machine" in text and "did not finish" in text
+    assert "MISSED" in report.render(results) and "MISSED" not in text and "Target" not in text
     assert "LiteLLM" in "".join(ElementTree.fromstring(chart.draw(results)).itertext())
