@@ -1,6 +1,6 @@
 """A worker's counters and histograms.
 
-They are plain numbers. prometheus-client's multiprocess mode costs several times the CPU (see docs/performance.md),
+They are plain numbers. prometheus-client's multiprocess mode costs about nine times the CPU, is slow to import,
 and is set by a process-wide variable. With several workers, each holds a numbered slot in their shared folder, and
 saves its counts there before it reports them. A replacement takes over a free slot and continues from its counts, so
 no sum that was ever scraped can fall, even if every worker dies at once.

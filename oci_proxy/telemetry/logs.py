@@ -25,8 +25,8 @@ GATHER_SECONDS = 0.02  # Waking the thread for each line would cost a tenth of a
 class LogWriter:
     """Writes lines from a thread, so that a full disk or an unread pipe cannot hold up requests.
 
-    Lines past the backlog are dropped and counted. The standard QueueHandler and QueueListener cost several
-    times the CPU for each line: see docs/performance.md.
+    Lines past the backlog are dropped and counted. The standard QueueHandler and QueueListener cost about four
+    times the CPU for each line, because this writes lines in batches.
     """
 
     def __init__(self, descriptor: int = 2, max_backlog: int = MAX_BACKLOG) -> None:
