@@ -62,6 +62,7 @@ class Lookup:
 
         async def call_and_keep(publish: Emit) -> _Answered:
             events: list[Event] = []
+            own = dict(record.adjusted)  # These notices are about this request's body, which another's may not share.
 
             def keep_and_publish(fresh: list[Event]) -> Awaitable[None]:
                 events.extend(fresh)
@@ -69,10 +70,11 @@ class Lookup:
 
             last = await call(keep_and_publish if emit else None)
             events += last
+            adjusted = {what: how for what, how in record.adjusted.items() if own.get(what) != how}
             is_whole = all(event.reason in ("stop", "tool_calls") for event in events if type(event) is Finish)
             if is_whole and self._was_served_by(models[0]):
-                self.entries.put(name, jsonio.compact([record.adjusted, stored_events.dump(events)]))
-            return _Answered(record.model_name, record.adjusted, events)
+                self.entries.put(name, jsonio.compact([adjusted, stored_events.dump(events)]))
+            return _Answered(record.model_name, adjusted, events)
 
         progress = Progress(emit)
         if entry := (await self._find([name])).get(name):

@@ -173,6 +173,13 @@ async def test_requests_in_flight_share_one_call_whoever_leaves(start, start_oci
         assert streamed_text(replies[leaver == "first"]) == whole
 
 
+async def test_a_hit_is_not_told_of_changes_to_another_requests_body(start):
+    proxy = await start()
+    replies = [await proxy.chat(temperature=0, **fields) for fields in ({"service_tier": "flex"}, {})]
+    told = [(one.headers[HEADER], "service_tier" in one.headers.get("x-oci-proxy-adjusted", "")) for one in replies]
+    assert told == [("miss", True), ("hit", False)]
+
+
 async def test_a_request_does_not_wait_for_a_call_of_lower_priority(start, oci):
     proxy = await start(limits={"request_timeout": 20})
     oci.script(Script(end="hang", after=0))
