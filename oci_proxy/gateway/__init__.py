@@ -6,7 +6,7 @@ record         what it records on its way
 bodies         parses it within the `memory` budget; `offload` keeps large work off the event loop
 operations     what it can ask for: a generation, embeddings, a ranking, a moderation or speech
 residency      where it may go; `conversations` finds the tag that keeps its turns in one place
-accounting     what it may use, and what it did use
+accounting     what it may use, and what it did use; `end_users` names the person that it was for
 in_flight      its place among the calls in flight; `deadlines` ends it if it takes too long
 dispatch       its calls to OCI, with failover, `hedging` and `fanout`
 stored_media   the uploads that it names; `pdfs` reads its documents, by running `pdf_text`

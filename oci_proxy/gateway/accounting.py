@@ -6,14 +6,13 @@ from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.events import Usage
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.end_users import end_user_of
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.record import CLIENT_LEFT, RequestRecord
 from oci_proxy.settings.money import EndUsers
 from oci_proxy.state import Demand, Entry, State, Ticket
 from oci_proxy.state.prices import PriceTable
-
-MAX_USER_LENGTH = 128
 
 
 async def admit(
@@ -67,11 +66,3 @@ def account(state: State, end_users: EndUsers, caller: Caller, record: RequestRe
         if caller.owner != caller.key_name:  # `state erase` finds a deleted key's records by this.
             line["owner"] = caller.owner
         state.history.write(caller.key_name, model, line | {"user": entry.user} if entry.user else line)
-
-
-def end_user_of(end_users: EndUsers, caller: Caller, record: RequestRecord) -> str:
-    """The name under which the request's end user is stored. It is empty if there is none, or none are recorded."""
-    user = (end_users.header and caller.headers.get(end_users.header)) or record.end_user
-    if not (user and end_users.max_per_key):
-        return ""
-    return user.strip()[:MAX_USER_LENGTH].encode(errors="replace").decode()

@@ -14,8 +14,8 @@ from oci_proxy.apis.fields import optional
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.sse import ClientEvent
-from oci_proxy.gateway.accounting import end_user_of
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.end_users import end_user_of
 from oci_proxy.gateway.keys import KeyRefused
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.decoding import decode

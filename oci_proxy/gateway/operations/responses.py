@@ -9,8 +9,8 @@ from oci_proxy.apis.responses.request import conversation_id
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
-from oci_proxy.gateway.accounting import end_user_of
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.end_users import end_user_of
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.compacting import Respond
 from oci_proxy.gateway.operations.generation import Generate

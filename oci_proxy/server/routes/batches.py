@@ -12,8 +12,8 @@ from oci_proxy.apis.files import list_body
 from oci_proxy.core.bulk import Batch, new_id
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest, ProxyError
-from oci_proxy.gateway.accounting import end_user_of
 from oci_proxy.gateway.batches.watching import watch
+from oci_proxy.gateway.end_users import end_user_of
 from oci_proxy.gateway.stored_media import why_missing
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
