@@ -1,7 +1,7 @@
 """Turns any history into one that a model accepts, with the same meaning.
 
 Each step takes linear time. A step leaves earlier turns alone when a turn is added, so that prompt caches keep hitting;
-docs/models.md lists the exceptions.
+docs/fitting.md lists the exceptions.
 """
 
 import re

@@ -79,7 +79,7 @@ class Profile(Section):
     repairs: list[
         Literal["answer_calls", "pair_calls", "fill_call_text", "need_user_turn", "prompt_calls", "alternate_roles"]
     ] = []
-    """The [history repairs](models.md#histories) that only some models need."""
+    """The [history repairs](fitting.md#histories) that only some models need."""
     system_anywhere: bool = False
     """Whether it takes several system messages, in any place. If not, it gets one, at the start."""
     named_roles: list[Literal["system", "user", "assistant"]] = ["system", "user", "assistant"]

@@ -120,7 +120,7 @@ def is_settled(steps):
 
 @pytest.mark.parametrize("api", WRITERS)
 def test_adding_turns_never_changes_what_was_sent_for_earlier_ones(api):
-    """The exceptions are those of docs/models.md: an unfinished end, a late result, merged roles and an image limit."""
+    """The exceptions are in docs/fitting.md: an unfinished end, a late result, merged roles and an image limit."""
     families, compared = Families(), 0
     for name in FAMILIES:
         definition = ModelDefinition(**(COMMAND_V2 if name == "command-v2" else {"name": name}))
