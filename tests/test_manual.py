@@ -18,6 +18,7 @@ from oci_proxy.settings import Settings
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+API_PAGES = ["responses.md", "messages.md", "speech.md"]  # The examples of each print one answer.
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -25,7 +26,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def test_the_readmes_commands_and_examples(tmp_path):
+def test_the_readmes_commands_and_the_api_examples(tmp_path):
     start, curl, test = blocks(README, "sh")
     (program,) = blocks(README, "python")
     # `make run` uses the environment that the tests run in, and neither installs nor finds a config.
@@ -37,6 +38,10 @@ def test_the_readmes_commands_and_examples(tmp_path):
             for command in (["sh", "-c", curl], [sys.executable, "-c", program]):
                 command[-1] = command[-1].replace("127.0.0.1:8080", address)
                 assert "This is the OCI emulator" in subprocess.check_output(command, **options)
+            examples = [block for name in API_PAGES for block in blocks(ROOT / "docs" / name, "python")]
+            program = "\n".join(examples).replace("127.0.0.1:8080", address)
+            output = subprocess.check_output([sys.executable, "-c", program], **options)
+            assert output.count("This is the OCI emulator") == len(API_PAGES)
         finally:
             os.killpg(run.pid, signal.SIGTERM)
     assert "-m pytest" in subprocess.check_output([*test.split(), "--dry-run", "-C", ROOT], **options)
