@@ -23,7 +23,7 @@ from tests.support.proxy import GPT_OSS, GROK, LLAMA, running_proxy
 
 REGIONS = {"chicago": "us-chicago-1", "frankfurt": "eu-frankfurt-1", "london": "uk-london-1"}
 PACE = {"first_token_delay": 0.25, "token_interval": 0.008}
-DESKTOP = {"width": 1280, "height": 970}
+DESKTOP = {"width": 1280, "height": 955}
 LOOKS = {
     "light": {"viewport": DESKTOP},
     "dark": {"viewport": DESKTOP, "color_scheme": "dark"},
