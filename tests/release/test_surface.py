@@ -62,7 +62,7 @@ def test_python_names_and_arguments():
 
 
 def test_the_manual_lists_the_public_python_names():
-    section = (HERE.parents[1] / "docs/operating.md").read_text().partition("### Public Python names")[2]
+    section = (HERE.parents[1] / "docs/upgrading.md").read_text().partition("### Public Python names")[2]
     rows = re.findall(r"^\| `(oci_proxy[\w.]*)` \|(.*)", section.partition("\n#")[0], re.MULTILINE)
     listed = {f"{module}.{name}" for module, names in rows for name in re.findall(r"`(\w+)`", names)}
     assert listed == set(PYTHON_NAMES)
