@@ -36,6 +36,9 @@ class Race(Generic[T]):
             has_place = not (first.done() or self._is_won) and self._places.try_begin_call()
             if has_place and (spare := failover.hedge(target)):
                 self._start(spare, is_retry=False)
+            elif has_place:  # No other upstream can take a hedge.
+                has_place = False
+                self._places.end_call()
             running = set(self._targets)
             while True:
                 ended = (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0].pop()

@@ -69,7 +69,7 @@ def test_templates_keep_their_spaces():
         ("{name: b, aliases: a}", "`a` is already used"),
         ("name: b\nalias: [c]", r"m\.yaml:2: unknown key `alias`. Did you mean `aliases`"),
         ("model_id: b", r"m\.yaml:1: name: is required"),
-        ("b:\n  kind: image", r"m\.yaml:2: kind: must be 'chat', 'embedding' or 'rerank'"),
+        ("b:\n  kind: image", r"m\.yaml:2: kind: must be 'chat', 'embedding', 'rerank' or 'speech'"),
         ("name: b\nupstreams: [nope]", "the upstream `nope`, which does not exist. The upstreams are default"),
         ("name: b\nfallbacks: b", "cannot fall back to itself"),
         ("name: b\nprofile:\n  tool_name_start: z-a", r":3: profile\.tool_name_start: must be the inside"),

@@ -103,7 +103,7 @@ def test_a_wrong_variable_is_named(monkeypatch, name, message):
     ("text", "message"),
     [
         ("host: a\nprot: 1", ":2: unknown key `prot`. Did you mean `port`?"),
-        ("region: x", ":1: unknown key `region`. It belongs under `upstreams`."),
+        ("region: x", ":1: unknown key `region`. It belongs under `upstreams` or `files`."),
         ("_env_file: x", ":1: unknown key `_env_file`"),
         ("upstreams:\n- name: a\n  regoin: b", ":3: upstreams[0]: unknown key `regoin`. Did you mean `region`?"),
         ("upstreams:\n  name: a\n  weight: 0", ":3: upstreams[0].weight: must be greater than 0."),

@@ -156,7 +156,7 @@ async def test_a_bug_in_a_transaction_is_not_blamed_on_sound_rows(state, locatio
     await save_turn(state, 1)
     await spend(state, key(max_concurrent=2), 5)
     await state.admit(key(max_concurrent=2), 7)
-    await executor.write(lambda tx: tx.put("file/1", {}, expires=tx.now + 1), "file/1")
+    await executor.write(lambda tx: tx.put("note/1", {}, expires=tx.now + 1), "note/1")
     with pytest.raises(bug):
         await executor.write(faulty, "test")
     assert executor.health.problem is None
