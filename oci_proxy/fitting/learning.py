@@ -7,6 +7,7 @@ from typing import Any
 from oci_proxy.core.conversation import EFFORTS, Conversation, Json
 from oci_proxy.core.errors import Fault, UpstreamError
 from oci_proxy.fitting.fit import FittedRequest
+from oci_proxy.fitting.media import media_in
 from oci_proxy.fitting.output_limit import room_after_overflow, stated_context
 from oci_proxy.fitting.tuning import NOT_TUNING, SEED_RANGE, features, setting
 from oci_proxy.formats.base import ChatFormat
@@ -42,6 +43,11 @@ _FEATURES = {
     "tools": r"\btools?\b(?!.?calls\b)|\bfunction.?call",
     "response_format": r"response.?format|json.?(?:schema|mode|object)|structured output|response mime",
 }
+# These refuse a whole kind of media. A refusal of one file or format must not blind the model for everyone.
+_NO_MEDIA = (
+    r"(?i)content type {0} is not supported|(?:not|n't) support {0}s?(?: inputs?| content)?(?:[.,;]|$)"
+    r"|{0} inputs? (?:is|are) not supported|at most 0 {0}|not a multi-?modal model"
+)
 # Vendors refuse these pairs without always saying so, and other requests must not lose the option for it.
 _SUSPECTS = {"reasoning_effort": "tools", "temperature": "reasoning_effort", "top_p": "reasoning_effort"}
 _MAX_REFUSED_VALUES = 32  # A profile remembers this many values that its model has refused.
@@ -94,6 +100,9 @@ def learn(
         other = profile.fallback_format
         swapped = {"api_format": other, "fallback_format": profile.api_format}
         return profile.model_copy(update=swapped) if other else None
+    kinds = {media.kind for media in media_in(request.turns)} if request else ()
+    if unseen := [kind for kind in kinds if re.search(_NO_MEDIA.format(kind), error.message)]:
+        return profile.model_copy(update={"media": [kind for kind in profile.media if kind not in unseen]})
     text = f"'{error.param or ''}' {error.code} {error.message}"
     present = features(sent, request) if request else set(sent)
     named = _named_options(text, sent, chat_format)
