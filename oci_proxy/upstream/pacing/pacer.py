@@ -35,7 +35,8 @@ class Pacer:
         if lane := self.lanes.get((upstream, model)):
             return lane
         if len(self.lanes) >= MAX_LANES:
-            del self.lanes[min(self.lanes, key=lambda name: self.lanes[name].is_paced)]
+            unpaced = (name for name, other in self.lanes.items() if not other.is_paced)
+            del self.lanes[next(unpaced, next(iter(self.lanes)))]
         lane = self.lanes[upstream, model] = Lane(upstream, model, self.clock, lambda: self.on_paced())
         self._apply_stated(lane)
         return lane
