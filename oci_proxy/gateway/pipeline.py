@@ -20,7 +20,7 @@ async def serve(gateway: Gateway, caller: Caller, operation: Operation, sink: Si
     config = gateway.begin(record)
     settings = config.settings
     relay = Relay(sink, settings.keepalive_interval)
-    ticket = None
+    ticket, has_place = None, False
     try:
         async with gateway.deadlines.within(settings.limits.request_timeout):
             # Route: find the model and its fallbacks.
@@ -32,12 +32,15 @@ async def serve(gateway: Gateway, caller: Caller, operation: Operation, sink: Si
             record.priority = "low" if operation.is_flex else caller.priority or (caller.key or ANONYMOUS).priority
             places = Places(gateway.in_flight, Flow(RANKS[record.priority], caller.owner))
             async with places:
+                has_place = True
                 # Attempt and relay: call OCI, in turn, until an upstream answers, and pass the answer on.
                 await operation.perform(Dispatcher(config, caller, record, gateway.pacer, places), models, relay)
     except (asyncio.CancelledError, ConnectionError):  # only the sink raises the latter; transports have their own
         record.status = CLIENT_LEFT
         raise
     except Exception as failure:
+        if ticket and not has_place:  # The proxy was full, which is no use of the key's limits.
+            gateway.state.refund(ticket)
         await relay.fail(record.fail(failure, expose_internals=settings.expose_internal_errors))
     finally:
         # Settle: free, count and log it, however it ended.

@@ -106,6 +106,10 @@ class State:
             case _:
                 assert_never(outcome)
 
+    def refund(self, ticket: Ticket) -> None:
+        """Takes back an admission, so that the request counts against no limit."""
+        self._meter.refund(ticket)
+
     def settle(self, entry: ledger.Entry, ticket: Ticket | None = None) -> None:
         """Counts a request that has ended, and frees what it held. Never waits or raises."""
         tokens, cost = 0, 0.0

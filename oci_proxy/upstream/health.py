@@ -41,6 +41,7 @@ class RecentCalls:
     last_success: float = 0
     last_model: str = ""  # the one that last succeeded
     failures: deque[Json] = field(default_factory=lambda: deque(maxlen=DOWN_AFTER))
+    throttles: deque[Json] = field(default_factory=lambda: deque(maxlen=1))  # apart, so that they push no failure out
 
 
 class UpstreamHealth:
@@ -90,7 +91,8 @@ class UpstreamHealth:
     def failed(self, error: UpstreamError) -> None:
         """Every failed call is shown here. It counts towards an ejection only through `blame`."""
         if (problem := problem_of(error)) and problem not in _OF_ONE_MODEL:
-            self.recent.failures.append({"time": self._wall_clock(), "fault": error.fault.value, "problem": problem})
+            failure = {"time": self._wall_clock(), "fault": error.fault.value, "problem": problem}
+            (self.recent.throttles if problem is Problem.THROTTLED else self.recent.failures).append(failure)
 
     def blame(self, model: str, error: UpstreamError, *, is_last: bool, is_lagging: bool = False) -> None:
         """Count a failure that the request did not cause. The last upstream of a model is never ejected."""
@@ -136,7 +138,7 @@ class UpstreamHealth:
             "sign_in_problem": sign_in_problem,
             "last_success": self.recent.last_success,
             "last_model": self.recent.last_model,
-            "failures": list(self.recent.failures),
+            "failures": [*self.recent.failures, *self.recent.throttles],
         }
 
 
@@ -144,6 +146,7 @@ def verdict(reports: list[Json]) -> Json:
     """One upstream's health, with the reason and the fix, from every worker's report of it."""
     last_success, last_model = max((report["last_success"], report["last_model"]) for report in reports)
     failures = [one for one in _in_order(reports, "failures") if one["time"] > last_success]
+    outages = [one for one in failures if one["problem"] != Problem.THROTTLED]  # A throttle is an answer.
     models = _in_order(reports, "models")
     # An ejection that has run out waits only for a request, which may never come. A later success outweighs it.
     ejections = [one for one in models if one["is_ejected"] and not (one["is_due"] and one["time"] < last_success)]
@@ -158,13 +161,13 @@ def verdict(reports: list[Json]) -> Json:
     ]
     # A worker signs in again only when it needs to, so its failure may be stale if another worker has succeeded.
     sign_in_problem = reports[0]["sign_in_problem"] if all(report["sign_in_problem"] for report in reports) else None
-    if sign_in_problem or proofs or len(failures) >= DOWN_AFTER:
+    if sign_in_problem or proofs or len(outages) >= DOWN_AFTER:
         health = "down"
     elif failures or ejections:
         health = "degraded"
     else:
         health = "healthy" if last_success else "idle"
-    evidence = proofs or failures or ejections
+    evidence = proofs or outages or failures or ejections
     problem = Problem.SIGN_IN if sign_in_problem else Problem(evidence[-1]["problem"]) if evidence else None
     reason, fix = ADVICE[problem] if problem else (None, None)
     return {

@@ -159,6 +159,22 @@ async def test_a_key_over_its_own_limit_takes_no_place(start, oci):
 
 
 @one_transport
+async def test_a_request_that_is_refused_a_place_uses_none_of_its_keys_limit(start, oci):
+    keys = [{"name": "ann", "key": "ann", "requests_per_minute": 2}]
+    proxy = await start({"in_flight": 1, "queue_size": 0}, api_keys=keys)
+    oci.script(Script(hold=(busy := asyncio.Event())))
+    first = asyncio.create_task(proxy.chat(key="ann"))
+    await until(lambda: oci.requests)
+    for _ in range(3):
+        assert "limits.in_flight" in (await proxy.chat(key="ann")).json["error"]["message"]
+    busy.set()
+    assert (await first).status == 200
+    await until(lambda: not proxy.gateway.in_flight.count)
+    assert (await proxy.chat(key="ann")).status == 200
+    assert "requests_per_minute" in (await proxy.chat(key="ann")).json["error"]["message"]
+
+
+@one_transport
 async def test_places_go_by_priority_and_a_full_queue_makes_way(start, oci):
     proxy = await start({"in_flight": 1, "queue_size": 4, "queue_timeout": 60})
     order, limiter = order_of_calls(proxy), proxy.gateway.in_flight

@@ -34,6 +34,18 @@ def test_failures_add_up_over_workers_until_any_has_a_success():
     assert judged(views) == "healthy"
 
 
+def test_throttles_never_mean_down_and_hide_no_outage():
+    views = workers()
+    throttle = UpstreamError(429, "", Fault.THROTTLED)
+    for number in range(4 * DOWN_AFTER):
+        views[number % 2].failed(throttle)
+    assert judged(views) == "degraded"
+    for _ in range(DOWN_AFTER):
+        views[0].failed(OUTAGE)
+        views[0].failed(throttle)
+    assert judged(views) == "down"
+
+
 def test_a_failed_sign_in_counts_only_if_no_worker_has_signed_in():
     assert [judged(workers(), problems) for problems in (("no key", None), ("no key", "no key"))] == ["idle", "down"]
 

@@ -8,24 +8,22 @@ throttle shows that the quota has grown, and then the pace rises steeply.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from math import log
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.upstream.pacing.history import MEMORY, MINUTE, Volume
 
 FIRST_GAIN, GAIN_PER_CYCLE, OVERDUE_GAIN = 0.93, 0.2, 0.35
-CYCLE_CALLS = 50  # One throttle in so many calls is the price of following the quota.
+# One throttle a cycle is the price of following a bucket. A cycle lasts so many seconds, within so many calls.
+CYCLE_SECONDS, MIN_CYCLE_CALLS, MAX_CYCLE_CALLS = 6.0, 28, 60
 MIN_CALLS = 20  # A rate is measured over at least so many calls, or else over `MAX_CYCLES`.
 MAX_CYCLES = 3
+HASTE_PER_SECOND = 4
 FIRST_PAUSE, MAX_PAUSE = 0.2, 4.0
-GROWN_GAIN = 1.5  # A cycle that ends above this pace shows that the quota has grown.
+GROWN_GAIN = 2.0  # A cycle that ends above this pace shows that the quota has grown.
 LONG_CLOSING = 12.0
 MIN_MINUTE_CALLS = 10
 CYCLE_AFTER_OUTAGE = 5.0
-STRAY_CYCLES = 3  # The rate must fall through four stretches of so many cycles for their throttles to be strays.
-MIN_STRAY_RUN = 3  # Throttles that come closer together than this are never strays.
-FLOOR_THROTTLES = 100
 FORGOTTEN_AFTER = 5 * MINUTE
 
 Accepted = Callable[[float], Volume]
@@ -46,10 +44,6 @@ class Estimate:
     is_measured: bool = False  # Otherwise it is a first guess, since the quota was not in full use before.
     minute_rate: float = 0  # The rate at its last long closing, which showed that it counts by the minute.
     version: int = 0  # It counts throttles, so that workers can tell whose estimate is the newest.
-    rates: tuple[float, ...] = ()  # of the latest cycles
-    mean_run: float = CYCLE_CALLS / 2  # calls accepted between two throttles
-    floor: float = 0  # The rate stays above this until `floor_version`.
-    floor_version: int = 0
 
     @property
     def per_call(self) -> float:
@@ -63,7 +57,8 @@ class Estimate:
     def gain(self, now: float) -> float:
         """The pace, as a multiple of the rate."""
         cycles = max(now - self.opens, 0) / self.cycle
-        haste = min(MINUTE / self.cycle, 10)  # To overshoot a short cycle closes the quota only briefly.
+        # To overshoot a short cycle closes the quota only briefly. The shortest are guesses, and rise more gently.
+        haste = min((MINUTE / self.cycle) ** 2, HASTE_PER_SECOND * self.cycle + 1)
         return FIRST_GAIN + GAIN_PER_CYCLE * cycles + OVERDUE_GAIN * haste * max(cycles - 1, 0) ** 3
 
     def describe(self) -> Json:
@@ -100,7 +95,7 @@ def closed_again(old: Estimate, now: float, accepted: Accepted) -> Estimate:
         return measure(replace(new, opens=now + min(pause, MAX_PAUSE), is_measured=is_measured), now, accepted)
     earlier = (old.opens, *old.earlier)[:MAX_CYCLES]
     new = measure(replace(new, opens=now + min(1 / old.rate, MAX_PAUSE), earlier=earlier), now, accepted)
-    return _weigh_tokens(old, _discount_strays(old, new, accepted(max(old.opens, now - MINUTE)).calls))
+    return _weigh_tokens(old, new)
 
 
 def still_closed(old: Estimate, now: float, first_call: float, accepted: Accepted) -> Estimate:
@@ -133,9 +128,10 @@ def measure(estimate: Estimate, now: float, accepted: Accepted) -> Estimate:
     size = volume.tokens / volume.sized if volume.sized else estimate.size
     calls = max(volume.calls, 1)
     if estimate.is_measured:
-        rate, cycle = max(calls / span, estimate.floor), opens - estimate.earlier[0]
+        rate, cycle = calls / span, opens - estimate.earlier[0]
         if closed_for * rate < 3 and closed_for < MAX_PAUSE:  # A bucket closes briefly, and needs no long cycle.
-            cycle = max(cycle / 2 if cycle < 0.8 * MINUTE else cycle, min(CYCLE_CALLS / rate, 3 * span))
+            wanted = min(max(CYCLE_SECONDS * rate, MIN_CYCLE_CALLS), MAX_CYCLE_CALLS) / rate
+            cycle = max(cycle / 2 if cycle < 0.8 * MINUTE else cycle, min(wanted, 3 * span))
         cycle = max(cycle, 1)
     else:
         # Demand may have been far under the quota, so a brief closing must not slow it for long.
@@ -150,6 +146,8 @@ def _measure_minute(estimate: Estimate, now: float, accepted: Accepted) -> Estim
     if closed_for > LONG_CLOSING:
         began -= 1  # The minute may have gone in one burst, whose time other workers report only to the second.
     volume = accepted(began if MINUTE - MAX_PAUSE < now - began < MEMORY else now - MINUTE)
+    if closed_for > LONG_CLOSING:  # The burst may also have begun before its last reopening.
+        volume = max(volume, accepted(now - MINUTE))
     rate = max(volume.calls, 1) / MINUTE
     return replace(
         estimate,
@@ -158,7 +156,6 @@ def _measure_minute(estimate: Estimate, now: float, accepted: Accepted) -> Estim
         cycle=MINUTE,
         is_measured=True,
         minute_rate=rate if closed_for > MAX_PAUSE else estimate.minute_rate,
-        floor=0,
     )
 
 
@@ -169,17 +166,3 @@ def _weigh_tokens(old: Estimate, new: Estimate) -> Estimate:
     calls = new.rate / old.rate
     weight = old.token_weight + 2 * (abs(log(calls)) - abs(log(calls * new.size / old.size)))
     return replace(new, token_weight=min(max(weight, 0), 1))
-
-
-def _discount_strays(old: Estimate, new: Estimate, calls: float) -> Estimate:
-    """OCI may throttle a few calls at any pace. Slowing for each would end at a standstill, so a floor is set."""
-    run = old.mean_run + (min(calls, CYCLE_CALLS) - old.mean_run) / 8
-    rates = (*old.rates, new.rate)[-4 * STRAY_CYCLES :]
-    peaks = [max(rates[at : at + STRAY_CYCLES]) for at in range(0, len(rates), STRAY_CYCLES)]
-    new = replace(new, mean_run=run, rates=rates)
-    if run < MIN_STRAY_RUN or (old.floor and old.version >= old.floor_version):
-        return replace(new, floor=0, rates=())
-    if len(rates) == 4 * STRAY_CYCLES and all(0.25 < later / peak < 0.96 for peak, later in pairwise(peaks)):
-        floor = 1.3 * peaks[0]
-        return replace(new, rate=floor, floor=floor, floor_version=old.version + FLOOR_THROTTLES, rates=())
-    return new

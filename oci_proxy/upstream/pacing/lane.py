@@ -13,6 +13,7 @@ from oci_proxy.upstream.pacing import shares
 from oci_proxy.upstream.pacing.estimate import Estimate
 from oci_proxy.upstream.pacing.history import MINUTE, CallHistory, Slot, Volume, total
 from oci_proxy.upstream.pacing.shares import Report
+from oci_proxy.upstream.pacing.strays import StrayFilter
 from oci_proxy.upstream.pacing.turns import HIGH, RANKS, FairQueue, Flow
 
 log = structlog.get_logger()
@@ -78,6 +79,7 @@ class Lane:
         self.peers: Sequence[Report] = ()
         self._clock, self._on_paced = clock, on_paced
         self._history = CallHistory()
+        self._strays = StrayFilter()
         self._learned: Meter | None = None
         self._stated: list[Meter] = []
         self._drained = clock()
@@ -111,6 +113,7 @@ class Lane:
     def take(self, flow: Flow, input_tokens: int, rank: int | None = None) -> Permit:
         """Charges a call that has room, to the priority `rank` and those below it."""
         permit = self.count()
+        self._strays.count_call(is_slow=self._is_slow(permit.sent))
         permit.rank, permit.input_tokens = flow.rank if rank is None else rank, input_tokens
         permit.tokens = tokens = max(input_tokens + self._output, 0)
         for meter in self._meters():
@@ -143,13 +146,15 @@ class Lane:
             for meter in self._stated:
                 meter.charge(permit.rank, -meter.cost(permit.tokens))
             if self._learned and permit.sent > self._throttled_at:
-                self._learned.charge(permit.rank, -self._learned.per_token * permit.tokens)
+                self._learned.charge(permit.rank, -self._learned.cost(permit.tokens))
 
     def throttled(self, permit: Permit, retry_after: float | None) -> None:
         now, old = self._advance(), self.estimate
         self.refused(permit)
         if retry_after:
             self._told_to_wait = max(self._told_to_wait, now + min(retry_after, MINUTE))
+        if self._strays.count_throttle(is_slow=self._is_slow(permit.sent)) and old:
+            return
         first_call = self._first_call(now)
         if old and permit.sent < old.opens:  # It was sent before the pause, so it says nothing of the pace since.
             new = learning.measure(old, now, self._accepted)
@@ -219,6 +224,9 @@ class Lane:
                     self._learned.charge(HIGH, self._share() / peer.estimate.rate)
             if peer.waiting:
                 self._note_busy(now)
+
+    def _is_slow(self, time: float) -> bool:
+        return self.estimate is not None and self.estimate.is_measured and self.estimate.gain(time) < 1
 
     def _let_little_through(self, estimate: Estimate, permit: Permit) -> bool:
         """Small calls can fit into a quota of tokens that is used up, and a peer's probe may yet be refused."""
