@@ -91,6 +91,8 @@ async def codex(url, folder, model=None, more_settings=None):
         "mcp_servers.desk.default_tools_approval_mode": "approve",
     } | (more_settings or {})
     arguments = [part for name, value in settings.items() for part in ("-c", f"{name}={json.dumps(value)}")]
+    # Its sandbox makes and removes mount points in each writable folder, so two runs that share /tmp would race.
+    arguments += ["-c", "sandbox_workspace_write.exclude_slash_tmp=true"]
     arguments += ["--skip-git-repo-check", "--sandbox", "workspace-write", *(["--model", model] if model else [])]
     return await run("@openai/codex/bin/codex.js", ["exec", *arguments, TASK], {"CODEX_API_KEY": KEY}, folder)
 
