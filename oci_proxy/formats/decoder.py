@@ -14,14 +14,13 @@ from oci_proxy.core.sse import DataLines
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.formats.collector import MAX_PIECE_LENGTH, Collector
-from oci_proxy.formats.errors import raise_if_error
+from oci_proxy.formats.errors import SHAPE_ERRORS, raise_if_error
 
 _EVENT_KEYS = frozenset(
     {"message", "text", "toolCalls", "finishReason", "usage", "error"}
     | {"apiFormat", "index", "pad", "chatResponse", "choices"}
 )
 _LEADING = b" \t\r\n" + codecs.BOM_UTF8
-SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 
 
 class ReplyDecoder:

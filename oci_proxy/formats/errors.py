@@ -12,6 +12,8 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import Fault, UpstreamError
 
 MAX_MESSAGE_LENGTH = 2000
+# Reading a reply of an unexpected shape raises one of these.
+SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 CONTEXT_OVERFLOW = "context_length_exceeded"
 CONTENT_FILTER = "content_filter"
 WRONG_FORMAT = "Chat request type does not match"

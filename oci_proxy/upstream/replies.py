@@ -9,8 +9,7 @@ from typing import TypeVar
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import UpstreamError, bad_reply, reply_too_large
-from oci_proxy.formats.decoder import SHAPE_ERRORS
-from oci_proxy.formats.errors import raise_if_error, read_error
+from oci_proxy.formats.errors import SHAPE_ERRORS, raise_if_error, read_error
 from oci_proxy.upstream.transport import Reply
 
 T = TypeVar("T")

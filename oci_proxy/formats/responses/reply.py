@@ -10,7 +10,7 @@ from oci_proxy.core.errors import Fault, UpstreamError, bad_reply, reply_too_lar
 from oci_proxy.core.events import Citation, Event, Reasoning, Refusal, Text
 from oci_proxy.core.sse import DataLines
 from oci_proxy.formats.collector import Collector
-from oci_proxy.formats.errors import raise_if_error
+from oci_proxy.formats.errors import SHAPE_ERRORS, raise_if_error
 from oci_proxy.formats.responses.steps import read_step
 
 _DELTAS: dict[str, type[Text | Reasoning | Refusal]] = {
@@ -98,7 +98,7 @@ class ResponsesDecoder:
 def _parse(data: bytes, read: Callable[[Json], None]) -> None:
     try:
         read(jsonio.loads(data))
-    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
+    except SHAPE_ERRORS:
         # OCI sends some errors with single quotes, as Python prints a dictionary.
         if stated := re.search(rb"'message': (['\"])(.{1,2000}?)\1", data[:4000]):
             code = re.search(rb"'code': '?(\w+)", data[:4000])
