@@ -1,6 +1,5 @@
 """Decodes the bytes of an OCI chat reply into events. A whole reply and a stream give the same events."""
 
-import codecs
 from collections.abc import Callable
 from typing import Any
 
@@ -8,85 +7,41 @@ import orjson
 
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
-from oci_proxy.core.errors import Fault, UpstreamError, bad_reply, reply_too_large
-from oci_proxy.core.events import Event, Reasoning
-from oci_proxy.core.sse import DataLines
+from oci_proxy.core.errors import bad_reply
+from oci_proxy.core.events import Reasoning
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.formats.base import ChatFormat
-from oci_proxy.formats.collector import MAX_PIECE_LENGTH, Collector
+from oci_proxy.formats.body import BodyDecoder
+from oci_proxy.formats.collector import Collector
 from oci_proxy.formats.errors import SHAPE_ERRORS, raise_if_error
 
 _EVENT_KEYS = frozenset(
     {"message", "text", "toolCalls", "finishReason", "usage", "error"}
     | {"apiFormat", "index", "pad", "chatResponse", "choices"}
 )
-_LEADING = b" \t\r\n" + codecs.BOM_UTF8
 
 
-class ReplyDecoder:
-    """Decodes one reply.
-
-    Call `feed` until the body ends or `done` is true, and then `end`, which raises if the reply failed.
-    A failure waits for `end`, so that the events before it are delivered however the bytes were split.
-    """
+class ReplyDecoder(BodyDecoder):
+    """Decodes one reply of the native API."""
 
     def __init__(
         self, chat_format: ChatFormat, choices: int, max_bytes: int, new_id: Callable[[], str], piece_size: int | None
     ) -> None:
-        self.done = False
-        self._format, self._max_bytes = chat_format, max_bytes
-        self._whole_piece_size = min(piece_size or MAX_PIECE_LENGTH, MAX_PIECE_LENGTH)
-        self.collector = Collector(choices, new_id)
-        self._lines = DataLines(max_bytes)
-        self._whole: bytearray | None = None
-        self._streaming = False
+        super().__init__(Collector(choices, new_id), max_bytes, piece_size)
+        self._format = chat_format
         self._saw_json = False
         self._needs_finish = True  # Plain text, wrapped and OpenAI-shaped streams may have no finish event.
-        self._failure: UpstreamError | None = None
 
-    def feed(self, data: bytes) -> list[Event]:
-        try:
-            if not self._streaming and self._whole is None:
-                # The content type does not always match the body, so the first byte decides.
-                data = data.lstrip(_LEADING)
-                self._whole = bytearray() if data[:1] == b"{" else None
-                self._streaming = bool(data) and self._whole is None
-            if self._whole is None:
-                self._read_lines(self._lines.feed(data))
-            elif len(self._whole) + len(data) > self._max_bytes:
-                raise reply_too_large(self._max_bytes)
-            else:
-                self._whole += data
-        except UpstreamError as failure:
-            self._failure, self.done = failure, True
-        return self._take()
-
-    def end(self, *, cut_short: bool = False) -> list[Event]:
-        """`cut_short` says that the proxy has all it wants and stopped reading."""
-        if self._failure:
-            raise self._failure
-        if self._whole is not None:
-            self._read_whole(self._whole)
-        elif not cut_short:
-            self._read_lines(self._lines.end())
-            # One finish may stand for several choices, but only in a stream that went on to its proper end.
-            complete = self.collector.finished or (self.collector.has_finish and (self.done or self.collector.usage))
-            if self._needs_finish and not complete:
-                problem = "OCI's stream ended before the answer was finished."
-                raise UpstreamError(502, problem, Fault.NETWORK, code="upstream_incomplete")
-        self.collector.close(cut_short=cut_short)
-        return self._take()
-
-    def _take(self) -> list[Event]:
-        events, self.collector.events = self.collector.events, []
-        return events
+    def _may_end_unfinished(self) -> bool:
+        # One finish may stand for several choices, but only in a stream that went on to its proper end.
+        has_ended = self.done or self.collector.usage is not None
+        return not self._needs_finish or (self.collector.has_finish and has_ended)
 
     def _follow_format(self, reply: Json) -> None:
         """Switch to the format that the reply names. If it were read in another format, it would seem empty."""
         self._format = next((one for one in CHAT_FORMATS.values() if one.name == reply.get("apiFormat")), self._format)
 
     def _read_whole(self, body: bytearray) -> None:
-        self.collector.piece_size = self._whole_piece_size
         try:
             reply = jsonio.loads(body)
             raise_if_error(reply)

@@ -1,5 +1,6 @@
 """However a request with hosted tools or OCI's reply to it is spoiled, the proxy names a cause and does not crash."""
 
+import codecs
 import contextlib
 import random
 
@@ -75,3 +76,14 @@ def test_a_spoiled_reply_is_written_in_both_apis_or_refused():
                 assert writer.write(events) + writer.end()
             written += 1
     assert written > 200
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_a_byte_order_mark_before_a_reply_changes_nothing(is_stream):
+    def decoded(data):
+        decoder = ResponsesDecoder(10**6, lambda: "call_1", None)
+        return [event for byte in data for event in decoder.feed(bytes([byte]))] + decoder.end()
+
+    ending = {"type": "response.completed", "response": RESPONSE}
+    body = b"data: %b\n\n" % orjson.dumps(ending) if is_stream else orjson.dumps(RESPONSE)
+    assert decoded(codecs.BOM_UTF8 + body) == decoded(body) != []

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
-from oci_proxy.core.errors import Fault, UpstreamError, bad_reply, reply_too_large
-from oci_proxy.core.events import Citation, Event, Reasoning, Refusal, Text
-from oci_proxy.core.sse import DataLines
+from oci_proxy.core.errors import bad_reply
+from oci_proxy.core.events import Citation, Reasoning, Refusal, Text
+from oci_proxy.formats.body import BodyDecoder
 from oci_proxy.formats.collector import Collector
 from oci_proxy.formats.errors import SHAPE_ERRORS, raise_if_error
 from oci_proxy.formats.responses.steps import read_step
@@ -37,55 +37,20 @@ def read_response(response: Json, out: Collector) -> None:
     _Output(out).end(response)
 
 
-class ResponsesDecoder:
-    """Decodes one reply. It is used as `ReplyDecoder` is: a failure waits for `end`."""
+class ResponsesDecoder(BodyDecoder):
+    """Decodes one reply of the Responses endpoint."""
 
     def __init__(self, max_bytes: int, new_id: Callable[[], str], piece_size: int | None) -> None:
-        self.done = False
-        self.collector = Collector(1, new_id)
+        super().__init__(Collector(1, new_id), max_bytes, piece_size)
         self._output = _Output(self.collector)
-        self._max_bytes, self._piece_size = max_bytes, piece_size
-        self._lines = DataLines(max_bytes)
-        self._is_whole: bool | None = None
-        self._body = bytearray()
-        self._failure: UpstreamError | None = None
 
     @property
     def hosted_calls(self) -> tuple[str, ...]:
         """The kind of each call that has succeeded so far."""
         return tuple(self._output.calls)
 
-    def feed(self, data: bytes) -> list[Event]:
-        if self._is_whole is None and data.strip():
-            self._is_whole = data.lstrip().startswith(b"{")
-        try:
-            if not self._is_whole:
-                self._read_lines(self._lines.feed(data))
-            elif len(self._body) + len(data) > self._max_bytes:
-                raise reply_too_large(self._max_bytes)
-            else:
-                self._body += data
-        except UpstreamError as failure:
-            self._failure, self.done = failure, True
-        return self._take()
-
-    def end(self, *, cut_short: bool = False) -> list[Event]:
-        if self._failure:
-            raise self._failure
-        if self._is_whole:
-            self.collector.piece_size = min(self._piece_size or self._max_bytes, self.collector.piece_size)
-            _parse(bytes(self._body), self._output.end)
-        elif not cut_short:
-            self._read_lines(self._lines.end())
-            if not self.collector.finished:
-                problem = "OCI's stream ended before the answer was finished."
-                raise UpstreamError(502, problem, Fault.NETWORK, code="upstream_incomplete")
-        self.collector.close(cut_short=cut_short)
-        return self._take()
-
-    def _take(self) -> list[Event]:
-        events, self.collector.events = self.collector.events, []
-        return events
+    def _read_whole(self, body: bytearray) -> None:
+        _parse(bytes(body), self._output.end)
 
     def _read_lines(self, lines: list[bytes]) -> None:
         for line in lines:

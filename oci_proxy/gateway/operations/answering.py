@@ -18,6 +18,7 @@ from oci_proxy.fitting.fit import FittedRequest, choices_per_call, fit
 from oci_proxy.fitting.learning import Lessons
 from oci_proxy.fitting.prompt_format import apply_prompt_format
 from oci_proxy.formats import responses
+from oci_proxy.formats.body import BodyDecoder
 from oci_proxy.formats.characters import prompt_characters
 from oci_proxy.formats.decoder import ReplyDecoder
 from oci_proxy.formats.errors import CONTEXT_OVERFLOW
@@ -30,7 +31,6 @@ from oci_proxy.gateway.reply_cache import Emit
 from oci_proxy.upstream.failover import Target
 from oci_proxy.upstream.transport import Reply
 
-Decoder = ReplyDecoder | responses.ResponsesDecoder
 MAX_ADJUSTMENTS = 4
 
 
@@ -163,7 +163,7 @@ class _Job:
         piece_size = settings.stream_chunk_size if self._emit else None
         max_bytes, is_native = settings.limits.reply_bytes, fitted.format is not responses.FORMAT
         if is_native:
-            decoder: Decoder = ReplyDecoder(fitted.format, self._choices, max_bytes, _new_call_id, piece_size)
+            decoder: BodyDecoder = ReplyDecoder(fitted.format, self._choices, max_bytes, _new_call_id, piece_size)
             encode: Callable[..., Json] = fitted.format.encode
         else:
             decoder = responses.ResponsesDecoder(max_bytes, _new_call_id, piece_size)
@@ -202,7 +202,7 @@ class _Job:
         self._note_delivery(attempt, fitted)
         return events
 
-    async def _read(self, reply: Reply, decoder: Decoder, attempt: Attempt, fitted: FittedRequest) -> list[Event]:
+    async def _read(self, reply: Reply, decoder: BodyDecoder, attempt: Attempt, fitted: FittedRequest) -> list[Event]:
         limits = self._settings.limits
         kept: list[Event] = []
         kept_bytes = 0
