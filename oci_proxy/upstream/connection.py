@@ -14,6 +14,7 @@ from time import monotonic
 from typing import Any, Protocol
 
 from aiohappyeyeballs import start_connection
+from multidict import CIMultiDict
 from urllib3 import HTTPResponse
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
@@ -21,6 +22,8 @@ from oci_proxy.upstream.origins import Origin
 from oci_proxy.upstream.sending import unreachable
 
 _HEADER_NAMES = re.compile(r"[!-9;-~]+")  # no space and no colon
+_HEADER_LINE = re.compile(r"^([!-9;-~]+):[ \t]*(.*\S|)", re.MULTILINE)
+_WITHOUT_BODY = (204, 304)
 
 
 class Owner(Protocol):
@@ -75,14 +78,23 @@ class _SocketReader(io.RawIOBase):
 
 
 class _Response(http.client.HTTPResponse):
-    def begin(self) -> None:
+    """http.client reads headers as an email, which costs a twentieth of a small request's CPU. This splits them."""
+
+    def begin(self: Any) -> None:
         reader = _SocketReader(self.fp.detach())
         self.fp = io.BufferedReader(reader)
-        super().begin()
-        while self.status < 200:  # of the interim statuses, http.client skips only 100
-            self.headers = None  # type: ignore[assignment]
-            super().begin()
+        self.status = 0
+        while self.status < 200:  # An interim status is followed by another.
+            version, self.status, self.reason = self._read_status()
+            lines = http.client._read_headers(self.fp)  # type: ignore[attr-defined]  # It bounds their number and size.
         reader.has_head = True
+        self.version = 11 if version == "HTTP/1.1" else 10
+        self.headers = headers = CIMultiDict(_HEADER_LINE.findall(b"".join(lines).decode("latin-1")))
+
+        self.chunked, self.chunk_left = headers.get("transfer-encoding", "").lower() == "chunked", None
+        length = "0" if self.status in _WITHOUT_BODY else headers.get("content-length", "")
+        self.length = int(length) if length.isdecimal() and not self.chunked else None
+        self.will_close = self._check_close() or (self.length is None and not self.chunked)
 
 
 class Connection(HTTPConnection):
@@ -144,7 +156,9 @@ class Connection(HTTPConnection):
 
     def getresponse(self) -> HTTPResponse:  # type: ignore[override]
         body = OWNER.get().body = http.client.HTTPConnection.getresponse(self)
-        return HTTPResponse(body, dict(body.getheaders()), body.status, preload_content=False, original_response=body)
+        # urllib3 reads only a body that it has to decompress, and needs the headers only then.
+        headers = dict(body.headers) if "content-encoding" in body.headers else None
+        return HTTPResponse(body, headers, body.status, preload_content=False, original_response=body)
 
     def send(self, data: Any) -> None:
         """The headers wait for the start of the body, which saves a system call and a TLS record."""

@@ -3,13 +3,13 @@
 import asyncio
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from http.client import HTTPException, HTTPResponse
 from queue import SimpleQueue
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 from oci.auth.signers import SecurityTokenSigner
 from oci.circuit_breaker import NoCircuitBreakerStrategy
@@ -227,10 +227,10 @@ class _QueuedReply(BaseReply):
 
     def _read_body(self, response: Any) -> None:
         connection = response.connection
-        self.headers, self._head_status = response.headers, response.status
+        self.headers, self._head_status = cast(Mapping[str, str], self.body.headers), response.status
         self._batch.append(b"")
         # urllib3's layer over http.client is slow for each event, and only a compressed reply needs it.
-        read = response.read1 if "content-encoding" in response.headers else self.body.read1
+        read = response.read1 if "content-encoding" in self.headers else self.body.read1
         while not self._error and (content := read(SLICE_BYTES)):
             if self._is_wanted:
                 self._batch.append(content)

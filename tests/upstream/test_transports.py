@@ -335,6 +335,26 @@ async def test_an_unused_connection_is_closed(connect, server):
 
 
 @plain_only
+@pytest.mark.parametrize(
+    ("answer", "body", "connections"),
+    [
+        (b"HTTP/1.1 200 OK\r\nOPC-Request-Id:a:b\r\nEmpty:\r\nCONTENT-LENGTH: \t2 \r\n\r\nok", b"ok", 1),
+        (b"HTTP/1.1 200\r\nopc-request-id: a:b\r\nTransfer-Encoding: Chunked\r\n\r\n" + chunk(b"ok") + END, b"ok", 1),
+        (b"HTTP/1.1 204 No Content\r\nopc-request-id: a:b\r\n\r\n", b"", 1),
+        (whole(headers=b"opc-request-id: a:b\r\nConnection: Close\r\n"), b"ok", 2),
+        (b"HTTP/1.0 200 OK\r\nopc-request-id: a:b\r\nContent-Length: 2\r\n\r\nok", b"ok", 2),
+    ],
+)
+async def test_the_head_says_where_the_body_ends_and_whether_the_connection_stays(
+    upstream, server, answer, body, connections
+):
+    for _ in range(2):
+        reply, _ = await exchange(upstream, server, answer)
+        assert (reply.headers["opc-request-id"], await read_all(reply)) == ("a:b", body)
+    assert len(server.writers) == connections
+
+
+@plain_only
 async def test_early_hints_are_not_taken_for_the_reply(upstream, server):
     reply, _ = await exchange(upstream, server, b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + whole())
     assert (reply.status, await read_all(reply)) == (200, b"ok")
