@@ -58,6 +58,7 @@ families:
     default_output: 32000 # Thinking counts against the output limit.
     reasoning: true
     efforts: [minimal, low, medium, high]
+    grounding: true
     refused: [verbosity]
     repairs: [pair_calls, fill_call_text, need_user_turn, prompt_calls]
     schema_with_tools: false

@@ -6,6 +6,16 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.events import Citation
 
 
+class AnswerText:
+    """One choice's text so far, which sources point into. Google's offsets count its bytes in UTF-8."""
+
+    __slots__ = ("length", "utf8")
+
+    def __init__(self, is_kept: bool) -> None:
+        self.length = 0  # in characters
+        self.utf8 = bytearray() if is_kept else None
+
+
 class Sources:
     """Gathers one choice's sources. They are resolved at its end, because a span may arrive before its document."""
 
@@ -15,8 +25,8 @@ class Sources:
         self._spans: dict[tuple[str, int, int], None] = {}  # A stream restates its citations, so these form a set.
         self._pages: dict[tuple[str, str, int, int], None] = {}
 
-    def read_grounding(self, metadata: Json, said: bytearray) -> None:
-        """Read Gemini's `groundingMetadata`. `said` is the text so far in UTF-8, whose bytes Google's offsets count."""
+    def read_grounding(self, metadata: Json, said: AnswerText) -> None:
+        """Read Gemini's `groundingMetadata`."""
         pages = dict(enumerate(chunk.get("web") or {} for chunk in metadata.get("groundingChunks") or ()))
         unused = dict(pages)
         for support in metadata.get("groundingSupports") or ():
@@ -25,7 +35,7 @@ class Sources:
                 unused.pop(index, None)
                 self._add_page(pages.get(index, {}), start, end)
         for page in unused.values():  # A page that supports no span is a source of the whole answer.
-            self._add_page(page, 0, _characters(said, len(said)))
+            self._add_page(page, 0, said.length)
 
     def read_cohere(self, reply: Json) -> None:
         """Read COHERE's `citations` and `documents`, or the `citations` of a COHEREV2 message."""
@@ -59,8 +69,10 @@ class Sources:
             self._pages[str(page["uri"]), str(page.get("title") or page.get("domain") or ""), start, end] = None
 
 
-def _span(segment: Json, said: bytearray) -> tuple[int, int]:
+def _span(segment: Json, text: AnswerText) -> tuple[int, int]:
     start, end = _offset(segment.get("startIndex")), _offset(segment.get("endIndex"))
+    if (said := text.utf8) is None:  # No sources were expected. The offsets are still right for ASCII.
+        return min(start, text.length), min(end, text.length)
     quoted = str(segment.get("text") or "").encode()
     # The offsets restart in each part of an answer, so the quoted text decides where the two disagree.
     if quoted and said[start:end] != quoted and (found := said.find(quoted)) >= 0:

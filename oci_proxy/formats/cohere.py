@@ -107,7 +107,7 @@ def read_event(event: Json, out: Collector) -> None:
     """
     final = "chatHistory" in event or bool(event.get("finishReason")) or ("finishReason" in event and "usage" in event)
     calls: Any = event.get("toolCalls")
-    if not (final or calls) or not out.said:
+    if not (final or calls) or not out.said.length:
         out.text(event.get("text"))
     if calls:
         known = out.opened_calls

@@ -10,11 +10,12 @@ from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import bad_reply
 from oci_proxy.core.events import CallArguments, CallStart, Event, Finish, FinishReason, Reasoning, Refusal, Text, Usage
-from oci_proxy.formats.citations import Sources
+from oci_proxy.formats.citations import AnswerText, Sources
 from oci_proxy.formats.errors import TOO_FEW_CHOICES, generation_failed
 
 # Open WebUI fails on a stream line above 128 KiB, and a character can take six bytes in JSON.
 MAX_PIECE_LENGTH = 16_384
+_PIECE_OVERHEAD = 64  # A string in a list takes about this many bytes beside its characters.
 
 _CUT_OFF = ("length", "max_tokens", "error_limit", "model_length")
 _FILTERED = ("content_filter", "error_toxic", "safety", "recitation", "blocklist", "prohibited_content", "spii")
@@ -35,19 +36,24 @@ class _Call:
 
 
 class Collector:
-    """Gathers the text, calls, finishes and usage of one reply, and appends them to `events` in a valid order."""
+    """Gathers the text, calls, finishes and usage of one reply, and appends them to `events` in a valid order.
 
-    def __init__(self, choices: int, new_id: Callable[[], str]) -> None:
+    Only Gemini's sources need the answer's text again, so it is kept only with `keeps_text`.
+    """
+
+    def __init__(self, choices: int, new_id: Callable[[], str], keeps_text: bool = False) -> None:
         self.events: list[Event] = []
         self.piece_size = MAX_PIECE_LENGTH
         self.usage: Usage | None = None
-        self.said = bytearray()  # This is the text of the choice that is being read, which sources point into.
+        self.said = AnswerText(keeps_text)  # This is the text of the choice that is being read.
         self.in_plan: bool | None = None  # This says whether a COHEREV2 reply's latest text is a tool plan.
         self.service_tier: str | None = None
         self.characters = 0  # This gives an estimate if OCI never reports the usage.
         self.choice = 0  # This is the index of the choice that is being read.
         self.choices = choices
         self._new_id = new_id
+        self._keeps_text = keeps_text
+        self._argument_bytes = 0
         self._calls: dict[int, list[_Call]] = {}
         self._open_call: dict[int, _Call] = {}
         self._reasons: dict[int, str] = {}
@@ -64,6 +70,11 @@ class Collector:
         return bool(self._reasons)
 
     @property
+    def held_bytes(self) -> int:
+        """About the memory that it keeps until the reply ends."""
+        return self._argument_bytes + sum(len(said.utf8 or b"") for said in self._seen.values())
+
+    @property
     def opened_calls(self) -> list[tuple[str, Any]]:
         return [(call.start.name, call.arguments) for call in self._calls.get(self.choice, ())]
 
@@ -75,16 +86,19 @@ class Collector:
         if type(index) is not int or not 0 <= index < self.choices:
             raise bad_reply("holds a choice that was not asked for")
         self.choice = index
-        self.said = self._seen.setdefault(index, bytearray())
+        self.said = self._seen.setdefault(index, AnswerText(self._keeps_text))
 
     def text(self, text: Any, kind: type[Text | Reasoning | Refusal] = Text) -> None:
         if not text:
             return
         if type(text) is not str:
             raise bad_reply("holds text that is not a string")
-        if kind is Text:
-            self.said += text.encode()
         self.characters += (length := len(text))
+        if kind is Text:
+            said = self.said
+            said.length += length
+            if said.utf8 is not None:
+                said.utf8 += text.encode()
         if length <= self.piece_size:
             self.events.append(kind(text, self.choice))
         else:
@@ -179,6 +193,7 @@ class Collector:
 
     def _extend(self, call: _Call, text: str) -> None:
         call.received.append(text)
+        self._argument_bytes += _PIECE_OVERHEAD + len(text)
         if not call.streaming:
             if not call.announced or next(filter(None, map(str.lstrip, call.received)), '"').startswith('"'):
                 return

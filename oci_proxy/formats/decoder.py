@@ -25,9 +25,15 @@ class ReplyDecoder(BodyDecoder):
     """Decodes one reply of the native API."""
 
     def __init__(
-        self, chat_format: ChatFormat, choices: int, max_bytes: int, new_id: Callable[[], str], piece_size: int | None
+        self,
+        chat_format: ChatFormat,
+        choices: int,
+        max_bytes: int,
+        new_id: Callable[[], str],
+        piece_size: int | None,
+        keeps_text: bool = True,
     ) -> None:
-        super().__init__(Collector(choices, new_id), max_bytes, piece_size)
+        super().__init__(Collector(choices, new_id, keeps_text), max_bytes, piece_size)
         self._format = chat_format
         self._saw_json = False
         self._needs_finish = True  # Plain text, wrapped and OpenAI-shaped streams may have no finish event.

@@ -135,7 +135,8 @@ class Dispatcher:
             with self.attempting(target, is_retry=is_retry) as attempt:
                 try:
                     reply = await self.post(target, attempt, path, body)
-                    result = await read_whole(reply, decode, self.settings.limits.reply_bytes)
+                    offload = self.record.memory.offload if self.record.memory else asyncio.to_thread
+                    result: T = await read_whole(reply, decode, self.settings.limits.reply_bytes, offload)
                 except asyncio.CancelledError:
                     if charge:
                         self.record.add_charge(replace(charge), attempt)  # A hedge shares the original.

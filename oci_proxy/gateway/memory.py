@@ -48,7 +48,7 @@ class Reservation:
         self._budget.correct(self, 0)
 
     async def offload(self, work: Callable[..., T], *args: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._budget.thread, work, *args)
+        return await self._budget.offload(work, *args)
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +70,7 @@ class MemoryBudget:
         self.used = 0
         # There is one thread, since each further one would take the interpreter from the loop as often again.
         self.thread = ThreadPoolExecutor(1, "large-requests")
+        self._thread_turn = asyncio.Lock()
         self._passed = 0  # the part of `used` that passed the queue
         self._held: dict[str, int] = {}
         self._waiters: list[_Waiter] = []
@@ -81,6 +82,15 @@ class MemoryBudget:
     def reservation(self, owner: str) -> Reservation:
         """It holds nothing until it is resized. Put it in the request's record, and `settle` releases it."""
         return Reservation(self, owner)
+
+    async def offload(self, work: Callable[..., T], *args: object) -> T:
+        """The loop starts each job, so it has a whole turn between two.
+
+        While the thread is busy, the loop waits for the interpreter after each of its system calls. With jobs queued
+        in the thread, one turn of the loop would last until they had all ended.
+        """
+        async with self._thread_turn:
+            return await asyncio.get_running_loop().run_in_executor(self.thread, work, *args)
 
     def try_resize(self, reservation: Reservation, size: int) -> bool:
         limit = self.limits.memory_bytes

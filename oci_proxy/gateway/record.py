@@ -52,6 +52,7 @@ class RequestRecord:
     opening: str | None = None  # else a tag from its first turns, which only a split uses
     trace: str | None = None
     streamed: bool = False
+    keeps_reply: bool = False  # Its API's writer holds all of a stream until it ends.
     conversations: Sequence[Conversation] = ()
     finish_reasons: Sequence[str] = ()
     attempts: list[Attempt] = field(default_factory=list)

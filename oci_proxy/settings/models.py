@@ -60,6 +60,8 @@ class Profile(Section):
     """Whether it calls tools."""
     hosted_tools: list[HostedKind] = []
     """The tools that OCI runs for it, on an upstream with a `project_id`."""
+    grounding: bool = False
+    """Whether it may cite sources by byte offsets, as Gemini does. A stream then keeps its text to place them."""
     responses_base: Literal["/openai/v1", "/v1"] = "/openai/v1"
     """The path under which OCI's Responses endpoint serves it."""
     takes_output_text: bool = True

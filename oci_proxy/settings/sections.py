@@ -263,7 +263,7 @@ class Limits(Section):
     pdf_timeout: PositiveInt = Field(30, le=3600)
     """Whole seconds for reading one PDF. The pages that were read by then are used."""
     reply_bytes: PositiveInt = 64 * MIB
-    """One event from OCI, or one whole reply."""
+    """One event from OCI, one whole reply, or the text of a stream that the proxy keeps until it ends."""
     client_buffer_bytes: PositiveInt = MIB
     """Buffered for one slow client before the read from OCI pauses."""
     in_flight: PositiveInt | None = None

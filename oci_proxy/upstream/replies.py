@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -44,9 +44,11 @@ async def read_bytes(reply: Reply, limit: int) -> bytearray:
     return data
 
 
-async def read_whole(reply: Reply, decode: Callable[[Json], T], limit: int) -> T:
+async def read_whole(
+    reply: Reply, decode: Callable[[Json], T], limit: int, offload: Callable[..., Awaitable[T]] = asyncio.to_thread
+) -> T:
     data = await read_bytes(reply, limit)
-    return await asyncio.to_thread(_decode, data, decode) if len(data) > LARGE_REPLY_BYTES else _decode(data, decode)
+    return await offload(_decode, data, decode) if len(data) > LARGE_REPLY_BYTES else _decode(data, decode)
 
 
 def _decode(data: bytearray, decode: Callable[[Json], T]) -> T:

@@ -14,6 +14,7 @@ from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.core.errors import ProxyError, UpstreamError, reply_too_large
 from oci_proxy.core.events import Event, Finish, Usage
+from oci_proxy.core.hosted import CHAT_SEARCH
 from oci_proxy.fitting.fit import FittedRequest, choices_per_call, fit
 from oci_proxy.fitting.learning import Lessons
 from oci_proxy.fitting.prompt_format import apply_prompt_format
@@ -26,6 +27,7 @@ from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations import responses_endpoint
+from oci_proxy.gateway.operations.reply_memory import COUNT_EVERY_BYTES, count_reply
 from oci_proxy.gateway.record import Attempt
 from oci_proxy.gateway.reply_cache import Emit
 from oci_proxy.upstream.failover import Target
@@ -163,7 +165,10 @@ class _Job:
         piece_size = settings.stream_chunk_size if self._emit else None
         max_bytes, is_native = settings.limits.reply_bytes, fitted.format is not responses.FORMAT
         if is_native:
-            decoder: BodyDecoder = ReplyDecoder(fitted.format, self._choices, max_bytes, _new_call_id, piece_size)
+            keeps_text = not self._emit or target.model.profile.grounding or _may_search(fitted.conversation)
+            decoder: BodyDecoder = ReplyDecoder(
+                fitted.format, self._choices, max_bytes, _new_call_id, piece_size, keeps_text
+            )
             encode: Callable[..., Json] = fitted.format.encode
         else:
             decoder = responses.ResponsesDecoder(max_bytes, _new_call_id, piece_size)
@@ -205,7 +210,8 @@ class _Job:
     async def _read(self, reply: Reply, decoder: BodyDecoder, attempt: Attempt, fitted: FittedRequest) -> list[Event]:
         limits = self._settings.limits
         kept: list[Event] = []
-        kept_bytes = 0
+        received = counted = 0
+        count_at = COUNT_EVERY_BYTES
         usage_due = None
         cut_short = False
         while not decoder.done:
@@ -214,9 +220,12 @@ class _Job:
                 cut_short = data is None
                 break
             events = fitted.filter(decoder.feed(data))
+            if (received := received + len(data)) > count_at:
+                count_at = received + COUNT_EVERY_BYTES
+                counted = count_reply(self._record, decoder.collector, received, counted, limits, bool(self._emit))
             if self._emit is None:
                 kept += events
-                if (kept_bytes := kept_bytes + len(data)) > limits.reply_bytes:
+                if received > limits.reply_bytes:
                     raise reply_too_large(limits.reply_bytes)
             elif events:
                 if not self._delivered:
@@ -246,6 +255,10 @@ async def _read_until(reply: Reply, deadline: float) -> bytes | None:
             return await reply.read()
     except (TimeoutError, UpstreamError):
         return None
+
+
+def _may_search(conversation: Conversation) -> bool:
+    return CHAT_SEARCH in conversation.options or bool(conversation.extension)
 
 
 def _estimated(conversation: Conversation, characters: int) -> Usage:

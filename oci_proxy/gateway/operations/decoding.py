@@ -40,9 +40,11 @@ async def decode(gateway: Gateway, caller: Caller, api: Api, body: Json, record:
             generation = await offload(record, completions.decode, body)
             generate = Generate(generation, completions.CompletionWriter(body, record.id, int(record.created)))
         case "responses":
+            record.keeps_reply = True
             generate = await create_response(gateway, caller, body, record)
         case "messages":
             record.headers["request-id"] = record.id  # Anthropic's SDK looks for this name
+            record.keeps_reply = True
             generation = await offload(record, messages.decode, body)
             writer = messages.MessagesWriter(body, record.id.removeprefix("req_"), generation.conversations)
             generate = Generate(generation, writer)

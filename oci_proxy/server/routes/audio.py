@@ -43,7 +43,7 @@ async def _transcribe(request: web.Request, *, translate: bool) -> web.StreamRes
     generation = await offload(record, partial(audio.decode_transcription, form, file, translate=translate))
     del file
     record.adjusted |= generation.adjusted
-    record.streamed = generation.stream
+    record.streamed, record.keeps_reply = generation.stream, True
     sink = _TextSink(request) if form.get("response_format", [])[-1:] == ["text"] else HttpSink(request)
     await serve(request.app[GATEWAY], request[CALLER], Transcribe(generation, audio.TranscriptWriter()), sink, record)
     return sink.response
