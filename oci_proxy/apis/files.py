@@ -1,12 +1,12 @@
 """Files, in OpenAI's shape and in Anthropic's."""
 
-import mimetypes
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from oci_proxy.apis.fields import filled, invalid, join
 from oci_proxy.core.bulk import STORED_FILE, StoredFile
 from oci_proxy.core.conversation import Json, Media, MediaKind
+from oci_proxy.core.media_types import type_of_name
 
 PURPOSES = ("assistants", "batch", "fine-tune", "vision", "user_data", "evals")
 DAY = 86400
@@ -53,7 +53,7 @@ def _media_type(name: str, stated: str) -> str:
     stated = stated.partition(";")[0].strip().lower()
     if "/" in stated and stated.isascii() and len(stated) < 128 and stated != "application/octet-stream":
         return stated
-    return mimetypes.types_map.get("." + name.rpartition(".")[2].lower(), "application/octet-stream")
+    return type_of_name(name) or "application/octet-stream"
 
 
 def timestamp(moment: int | None) -> str | None:

@@ -1,18 +1,17 @@
 """Shapes that several of OpenAI's APIs share."""
 
-import mimetypes
 from functools import cached_property
 
 from oci_proxy.apis.fields import filled, invalid, join, one_of, optional, required
 from oci_proxy.apis.files import stored_media
 from oci_proxy.core import jsonio, sse
-from oci_proxy.core.conversation import Json, Media, MediaKind, OutputFormat, Tool, ToolChoice
+from oci_proxy.core.conversation import Json, Media, OutputFormat, Tool, ToolChoice
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Citation, TokenScore, Usage
+from oci_proxy.core.media_types import kind_of_type, type_of_name
 from oci_proxy.core.sse import ClientEvent
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_MEDIA_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
 
 
 def error_body(error: ProxyError) -> Json:
@@ -148,7 +147,7 @@ def read_file(file: Json, at: str) -> Media:
         media_type = url[5:100]
     else:
         name = optional(file, "filename", str, at) or url[:2000]
-        media_type = mimetypes.types_map.get("." + name.rpartition(".")[2].lower(), "application/pdf")
+        media_type = type_of_name(name) or "application/pdf"
         if not url.startswith(("http://", "https://")):
             url = f"data:{media_type};base64,{url}"
-    return Media(_MEDIA_KINDS.get(media_type.partition("/")[0], "document"), url)
+    return Media(kind_of_type(media_type) or "document", url)

@@ -1,13 +1,13 @@
 """Fits images, sounds, videos and documents to a model: as they are, as their text, or as a stand-in."""
 
 import base64
-import mimetypes
 from collections import Counter
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from oci_proxy.core.conversation import Media, Part, Turn
 from oci_proxy.core.errors import BadRequest
+from oci_proxy.core.media_types import type_of_name
 from oci_proxy.formats import CHAT_FORMATS
 from oci_proxy.settings import Profile
 
@@ -28,8 +28,7 @@ def link_of(media: Media) -> str | None:
 def media_type(media: Media) -> str:
     if media.url.startswith("data:"):
         return media.url[5:_HEAD].partition(",")[0].partition(";")[0].lower()
-    extension = media.url.partition("?")[0].partition("#")[0].rpartition(".")[2].lower()
-    guessed = "image/webp" if extension == "webp" else mimetypes.types_map.get(f".{extension}", "")
+    guessed = type_of_name(media.url.partition("?")[0].partition("#")[0]) or ""
     fits_kind = media.kind == "document" or guessed.startswith(media.kind)
     return guessed if guessed and fits_kind else _USUAL_TYPES[media.kind]
 

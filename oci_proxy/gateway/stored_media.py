@@ -3,8 +3,9 @@
 import base64
 
 from oci_proxy.core.bulk import STORED_FILE, StoredFile
-from oci_proxy.core.conversation import Media, MediaKind
+from oci_proxy.core.conversation import Media
 from oci_proxy.core.errors import BadRequest, ProxyError
+from oci_proxy.core.media_types import kind_of_type
 from oci_proxy.gateway.bodies import LARGE_BYTES
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.record import RequestRecord
@@ -14,7 +15,6 @@ from oci_proxy.state.files import FileStore, content_of
 
 COPIES = 5  # of each byte: as it was read, and in base64 in the request and in the call to OCI
 MAX_FILES = 500
-_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
 
 
 async def fill_in(files: FileStore, owner: str, record: RequestRecord, attached: list[Media], limits: Limits) -> None:
@@ -37,7 +37,7 @@ async def fill_in(files: FileStore, owner: str, record: RequestRecord, attached:
         urls[file.id] = await offload(record, _data_url, file, await read_whole(files.blobs, content_of(file.id)))
     for media, file_id in named:
         media.url = urls[file_id]
-        media.kind = _KINDS.get(found[file_id].media_type.partition("/")[0], media.kind)
+        media.kind = kind_of_type(found[file_id].media_type) or media.kind
 
 
 async def _find(files: FileStore, owner: str, file_id: str) -> StoredFile:

@@ -236,3 +236,14 @@ def test_pages_reach_every_item_once_though_ids_repeat():
 def test_a_wrong_page_is_refused(query):
     with pytest.raises(BadRequest, match=next(iter(query))):
         item_page([], "resp_1", query)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "media_type"),
+    [("a.WEBP", "image", "image/webp"), ("notes.md", "document", "text/markdown"), ("a.flac", "audio", "audio/flac")],
+)
+def test_a_file_is_known_by_its_name_without_the_machines_table_of_types(monkeypatch, name, kind, media_type):
+    monkeypatch.setattr("mimetypes.types_map", {})
+    file = {"type": "input_file", "filename": name, "file_data": "AAAA"}
+    (conversation,) = decoded(input=[{"role": "user", "content": [file]}]).generation.conversations
+    assert conversation.turns[0].parts == [Media(kind, f"data:{media_type};base64,AAAA")]
