@@ -40,7 +40,8 @@ def capabilities(profile: Profile) -> Json:
     thinking = _supported(profile.reasoning)
     can_stop_thinking = _supported(not profile.reasoning or "none" in efforts)
     return {
-        **dict.fromkeys(("async_tools", "batch", "citations", "code_execution", "context_management"), no),
+        **dict.fromkeys(("async_tools", "citations", "code_execution", "context_management"), no),
+        "batch": _supported(True),
         "server_tools": no | {"code_execution": no, "web_search": no},
         "effort": _supported(bool(efforts))
         | {level: _supported(level in efforts) for level in ("low", "medium", "high", "xhigh", "max")},

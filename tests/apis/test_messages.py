@@ -189,3 +189,44 @@ def test_broken_arguments_are_kept_inside_an_object():
 def test_cached_tokens_are_counted_apart():
     usage = whole(Finish("stop"), Usage(21, 5, 8))["usage"]
     assert (usage["input_tokens"], usage["cache_read_input_tokens"], usage["output_tokens"]) == (13, 8, 5)
+
+
+def turns_of(*messages):
+    return decode(BASE | {"messages": list(messages)}).conversations[0].turns
+
+
+def test_a_result_whose_status_is_failed_says_so():
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "No such item", "status": "failed"}
+    assert turns_of({"role": "user", "content": [result]})[0].parts == ["The tool failed.", "No such item"]
+
+
+def test_a_compaction_block_keeps_its_tool_changes_and_may_have_failed():
+    failed = {"type": "compaction", "content": None}
+    summary = {"type": "compaction", "content": "So far: nuts.", "tool_changes": CHANGES[:1]}
+    messages = [{"role": "assistant", "content": [summary, failed]}, *BASE["messages"]]
+    (conversation,) = decode(BASE | {"messages": messages}).conversations
+    assert conversation.turns[0] == Turn("assistant", ["So far: nuts."])
+    assert [tool.name for tool in conversation.tools] == ["new"]
+
+
+def test_a_system_message_that_clears_is_shown_only_until_the_next_user_message():
+    (question,) = BASE["messages"]
+    lasting = {"role": "system", "content": "No jokes."}
+    passing = {"role": "system", "content": "Hurry.", "clear_at": "next_user_message"}
+    turns = turns_of(question, passing, lasting, passing, {"role": "assistant", "content": "9"}, question, passing)
+    assert [turn.text for turn in turns] == ["Nuts?", "No jokes.", "9", "Nuts?", "Hurry."]
+
+
+def test_what_only_anthropic_can_do_is_named_or_refused():
+    body = BASE | {"fallbacks": "default", "resumption": {"type": "enabled"}}
+    body["output_config"] = {"task_budget": {"type": "tokens", "total": 20_000}}
+    body["messages"] = [*BASE["messages"], {"role": "system", "output_config": {"effort": "low"}}]
+    dropped = ("fallbacks", "resumption", "output_config.task_budget", "messages.output_config")
+    assert decode(body).adjusted == dict.fromkeys(dropped, "dropped")
+    with pytest.raises(BadRequest, match="'compaction' is not supported"):
+        decode(BASE | {"compaction": {"type": "summarize"}})
+
+
+def test_usage_counts_the_thinking():
+    usage = whole(Text("9"), Finish("stop"), Usage(5, 40, reasoning=30))["usage"]
+    assert (usage["output_tokens"], usage["output_tokens_details"]) == (40, {"thinking_tokens": 30})

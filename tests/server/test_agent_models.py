@@ -41,4 +41,5 @@ async def test_anthropics_clients_get_capabilities_and_the_names_that_claude_cod
     )
     assert (alias.max_input_tokens, alias.capabilities.effort.high.supported) == (128_000, True)
     assert (alias.capabilities.image_input.supported, gemini.capabilities.image_input.supported) == (False, True)
+    assert alias.capabilities.batch.supported
     assert "claude-oss" not in [model["id"] for model in (await proxy.get("/v1/models")).json["data"]]

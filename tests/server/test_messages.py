@@ -116,3 +116,5 @@ async def test_the_token_count_is_a_stated_estimate_that_errs_high(sdk, oci):
     message = await sdk.messages.create(**request, max_tokens=99)
     assert message.usage.input_tokens < (await counted.parse()).input_tokens < 2 * message.usage.input_tokens
     assert message._request_id.startswith("req_")
+    compacted = await sdk.beta.messages.count_tokens(**request, compaction={"type": "summarize"})
+    assert compacted.input_tokens == (await counted.parse()).input_tokens

@@ -25,8 +25,11 @@ def read_system(body: Json) -> list[Turn]:
 
 def read_turns(messages: list[Any], adjusted: dict[str, str]) -> list[Turn]:
     turns: list[Turn] = []
+    temporary: list[int] = []  # These are the places of the system turns that the next user message clears.
     for message, at in objects(messages, "messages"):
         role = mapped(message, "role", _ROLES, at)
+        while temporary and role == "user":
+            del turns[temporary.pop()]
         if message.get("content") is None and role != "system":
             raise invalid(f"{at}.content", "is required")
         parts: list[Part] = []
@@ -48,7 +51,13 @@ def read_turns(messages: list[Any], adjusted: dict[str, str]) -> list[Turn]:
         turns += results  # Results must follow their calls directly, so the rest of the message comes after.
         if role == "assistant" and turns and turns[-1].role == role:
             turns[-1].parts += parts
-        elif parts or not (results or role == "system"):
+        elif role == "system":
+            if message.get("output_config"):
+                adjusted["messages.output_config"] = "dropped"
+            if parts and message.get("clear_at") == "next_user_message":
+                temporary.append(len(turns))
+            turns += [Turn(role, parts)] if parts else []
+        elif parts or not results:
             turns.append(Turn(role, parts))
     return turns
 
@@ -56,7 +65,11 @@ def read_turns(messages: list[Any], adjusted: dict[str, str]) -> list[Turn]:
 def tool_changes(messages: list[Any]) -> Iterator[tuple[Json, str]]:
     """The blocks that add or remove a tool in mid-conversation."""
     for message, at in objects(messages, "messages"):
-        yield from (found for found in _blocks(message, "content", at) if found[0].get("type") in _TOOL_CHANGES)
+        for block, path in _blocks(message, "content", at):
+            if (kind := block.get("type")) in _TOOL_CHANGES:
+                yield block, path
+            elif kind == "compaction":  # It holds the changes of the messages that it stands for.
+                yield from objects(optional(block, "tool_changes", list, path), f"{path}.tool_changes")
 
 
 def _is_billing_marker(part: Part) -> bool:
@@ -78,7 +91,7 @@ def _read_parts(holder: Json, key: str, at: str) -> list[Part]:
 
 def _read_result(block: Json, at: str) -> Turn:
     parts = _read_parts(block, "content", at)
-    if optional(block, "is_error", bool, at):
+    if optional(block, "is_error", bool, at) or block.get("status") == "failed":
         parts.insert(0, "The tool failed.")  # OCI has no error flag for a result.
     return Turn("tool", parts, call_id=filled(block, "tool_use_id", str, at))
 
@@ -99,7 +112,7 @@ def _read_block(block: Json, at: str) -> list[Part]:
         case "tool_reference":
             parts = [f"The tool {filled(block, 'tool_name', str, at)} is available."]
         case "compaction":
-            parts = [filled(block, "content", str, at)]
+            parts = [optional(block, "content", str, at)]  # One that failed has none.
         case "browser_state":
             parts = [jsonio.dumps({key: value for key, value in block.items() if key != "cache_control"})]
         case "container_upload":

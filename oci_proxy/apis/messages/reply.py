@@ -147,10 +147,13 @@ def _content(block: Block, text: str) -> Json:
 def _usage(usage: Usage | None) -> Json:
     usage = usage or Usage()
     cached = min(usage.cached, usage.input)
-    return {
+    body: Json = {
         "input_tokens": usage.input - cached,  # Anthropic leaves cached tokens out of this count.
         "cache_read_input_tokens": cached,
         "cache_creation_input_tokens": 0,
         "output_tokens": usage.output,
         **hosted.tool_usage(usage),
     }
+    if usage.reasoning:
+        body["output_tokens_details"] = {"thinking_tokens": min(usage.reasoning, usage.output)}
+    return body

@@ -14,7 +14,7 @@ from oci_proxy.core.conversation import Conversation, Json, Tool, ToolChoice
 from oci_proxy.core.errors import ProxyError
 
 _SHARED_OPTIONS = ("max_tokens", "temperature", "top_p", "top_k", "thinking")
-_DROPPED = ("context_management", "speed", "inference_geo")
+_DROPPED = ("context_management", "speed", "inference_geo", "fallbacks", "resumption")
 
 
 def decode(body: Json) -> Generation:
@@ -29,11 +29,15 @@ def decode(body: Json) -> Generation:
         )
     if body.get("container"):
         raise unsupported("container", "each request that runs code gets a new container")
+    if body.get("compaction"):
+        raise unsupported("compaction", "ask the model for a summary, and send that in place of the earlier messages")
     model = filled(body, "model", str)
     adjusted = {name: "dropped" for name in _DROPPED if body.get(name)}
     if body.get("mcp_servers"):
         adjusted["mcp_servers"] = "skipped"
     config = optional(body, "output_config", dict) or {}
+    if config.get("task_budget"):
+        adjusted["output_config.task_budget"] = "dropped"
     output = read_output_format(optional(config, "format", dict, "output_config"), "output_config.format")
     output = output or read_output_format(optional(body, "output_format", dict), "output_format")
     tools = _read_tools(body, adjusted)
@@ -89,7 +93,7 @@ def _read_tools(body: Json, adjusted: dict[str, str]) -> list[Tool]:
         if definition and (tool := _read_tool(definition, f"{at}.definition", adjusted)):
             tools[tool.name], offered[tool.name] = tool, True
         elif change.get("type") == "tool_reference":
-            offered[filled(change, "name", str, at)] = block["type"] == "tool_addition"
+            offered[filled(change, "name", str, at)] = block.get("type") == "tool_addition"
     if any(tool.deferred for tool in tools.values()):
         for name in tools.keys() & {*offered, *_referenced_tools(body["messages"])}:
             tools[name].deferred = False

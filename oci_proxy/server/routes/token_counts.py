@@ -16,7 +16,8 @@ from oci_proxy.server.route import Route
 
 
 async def count_message_tokens(request: web.Request) -> web.Response:
-    generation = await offload(request[RECORD], messages.decode, await read_json(request))
+    body = await read_json(request) | {"compaction": None}  # Anthropic counts the conversation as it was sent.
+    generation = await offload(request[RECORD], messages.decode, body)
     return json_response({"input_tokens": await _estimate(request, generation)})
 
 
