@@ -141,7 +141,7 @@ def apply_guardrails(request: Json) -> Json:
             for match in pattern.finditer(text)
         ]
     if "topicConfig" in configs:
-        topics, words = configs["topicConfig"].get("topics", []), _words(text)
+        topics, words = configs["topicConfig"]["topics"], _words(text)
         if len(topics) > MAX_TOPICS:
             raise ApiError(f"Invalid 'topics': size must be between 1 and {MAX_TOPICS}")
         matches = {topic["name"]: _words(topic["name"]) <= words for topic in topics}

@@ -126,12 +126,13 @@ V2_KINDS: dict[str, Json] = {
     "DOCUMENT": {"document": object},
     "THINKING": {"thinking": str},
 }
-V2_CONTENT = {"content": [Tagged("type", V2_KINDS)]}
+V2_PARTS = [Tagged("type", V2_KINDS)]
+V2_CONTENT = {"content!": V2_PARTS}
 V2_CALL = {"id!": str, "type": {"FUNCTION"}, "function!": {"name!": str, "arguments": str}}
 V2_ROLES: dict[str, Json] = {
     "SYSTEM": V2_CONTENT,
     "USER": V2_CONTENT,
-    "ASSISTANT": {**V2_CONTENT, "toolPlan": str, "citations": [dict], "toolCalls": [V2_CALL]},
+    "ASSISTANT": {"content": V2_PARTS, "toolPlan": str, "citations": [dict], "toolCalls": [V2_CALL]},
     "TOOL": {**V2_CONTENT, "toolCallId!": str},
 }
 COHERE_V2 = {
@@ -151,6 +152,7 @@ ENVELOPE = {
     "servingMode!": Tagged("servingType", {"ON_DEMAND": {"modelId!": str}, "DEDICATED": {"endpointId!": str}}),
 }
 GUARDED = Tagged("type", {"TEXT": {"content": str, "languageCode": str}, "IMAGE": {"imageUrl!": {"url!": str}}})
+TOPIC_EXAMPLE = {"userText!": str, "classification!": dict}
 ACTIONS: dict[str, Json] = {
     "chat": {
         **ENVELOPE,
@@ -181,8 +183,8 @@ ACTIONS: dict[str, Json] = {
             "contentModerationConfig": {"categories": [{"OVERALL", "BLOCKLIST"}]},
             "personallyIdentifiableInformationConfig": {"types": [str]},
             "promptInjectionConfig": {},
-            "topicConfig": {"topics": [{"name!": str, "description": str}], "fewShotExamples": [dict]},
+            "topicConfig": {"topics!": [{"name!": str, "description": str}], "fewShotExamples": [TOPIC_EXAMPLE]},
         },
-        "guardrailVersionConfig": {"guardrailVersion": str},
+        "guardrailVersionConfig": {"guardrailVersion!": str},
     },
 }

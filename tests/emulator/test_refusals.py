@@ -52,6 +52,7 @@ def v1_calls(count):
         (cohere(responseFormat={"type": "JSON_SCHEMA"}), "type must be one of"),
         (V2 | {"toolChoice": "NONE"}, "toolChoice is unknown"),
         (V2 | {"tools": TOOLS}, "function is required"),
+        (V2 | {"messages": [{"role": "USER"}]}, "content is required"),
     ],
 )
 async def test_parsing_is_strict_and_names_no_field(wire, request_, reason):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import oci as sdk
 import pytest
@@ -9,7 +10,7 @@ from oci.generative_ai import GenerativeAiClient
 from oci.generative_ai_inference import GenerativeAiInferenceClient
 from oci.generative_ai_inference import models as m
 
-from oci_proxy.emulator import Emulator, Identity
+from oci_proxy.emulator import Emulator, Identity, shapes
 from tests.emulator.bare import COMMAND, GEMINI, ITEM, LLAMA, identity
 
 
@@ -195,3 +196,52 @@ async def test_another_key_is_refused_unless_unknown_keys_are_accepted(clients):
     assert [await status_of(who.chat(LLAMA, hello())) for who in (forger, stranger)] == [401, 401]
     oci.accept_unknown_keys = True
     assert [await status_of(who.chat(LLAMA, hello())) for who in (forger, stranger)] == [401, 200]
+
+
+def differences(shape, name, path):
+    """Where a shape of the emulator's departs from the SDK's model of that name."""
+    if isinstance(shape, list):
+        return differences(shape[0], name.removeprefix("list[").removesuffix("]"), path)
+    model = m.generative_ai_inference_type_mapping.get(name)
+    if model is None:
+        return []
+    if isinstance(shape, shapes.Tagged):
+        found = []
+        for tag, variant in shape.variants.items():
+            subtype = model.get_subtype({shape.tag: tag}) if hasattr(model, "get_subtype") else name
+            found += differences({f"{shape.tag}!": str} | variant, subtype, f"{path}.{tag}")
+        return found
+    if shape is dict:  # The emulator does not look inside it.
+        return []
+    fields, keys = model(), {key.removesuffix("!"): key for key in shape}
+    found = [f"{path}.{key} is on one side only" for key in keys.keys() ^ set(fields.attribute_map.values())]
+    for attribute, key in fields.attribute_map.items():
+        if key in keys:
+            member, described = shape[keys[key]], getattr(model, attribute).__doc__
+            if "[Required]" in described and keys[key] == key:
+                found.append(f"{path}.{key} is optional")
+            values = member[0] if isinstance(member, list) else member
+            listed = re.search(r"Allowed values for (?:this property|items in this list) are: (.*)", described)
+            if listed and isinstance(values, set) and values != set(re.findall(r'"(\w+)"', listed[1])):
+                found.append(f"{path}.{key} has other values")
+            found += differences(member, fields.swagger_types[attribute], f"{path}.{key}")
+    return found
+
+
+def test_every_request_has_the_fields_and_values_of_the_sdks_models():
+    found = [
+        difference
+        for action, shape in shapes.ACTIONS.items()
+        for difference in differences(shape, f"{action[0].upper()}{action[1:]}Details", action)
+    ]
+    optional = [
+        # These are refused later, in the words that OCI was seen to use.
+        "chat.chatRequest.COHERE.chatHistory.USER.message",
+        "chat.chatRequest.COHERE.chatHistory.SYSTEM.message",
+        # OCI's own replies leave this out on a tool turn, and clients send them back so.
+        "chat.chatRequest.COHEREV2.messages.ASSISTANT.content",
+        # Oracle's LangChain package leaves these out.
+        "applyGuardrails.guardrailConfigs.contentModerationConfig.categories",
+        "applyGuardrails.guardrailConfigs.personallyIdentifiableInformationConfig.types",
+    ]
+    assert found == [f"{path} is optional" for path in optional]
