@@ -91,6 +91,11 @@ def _nested(source: Json, *keys: str) -> Json:
     return source
 
 
+def _service_tier(body: Json, key: str) -> str | None:
+    tier = optional(body, key, str)
+    return "priority" if tier == "fast" else tier  # OpenAI has two names for this tier.
+
+
 def _logit_bias(body: Json, key: str) -> Json | None:
     biases = optional(body, key, dict)
     if biases and any(type(bias) not in (int, float) for bias in biases.values()):
@@ -130,7 +135,7 @@ _READERS: Mapping[str, Callable[[Json, str], object]] = {
     "logit_bias": _logit_bias,
     "parallel_tool_calls": partial(optional, kind=bool),
     "verbosity": partial(one_of, values=("low", "medium", "high")),
-    "service_tier": partial(optional, kind=str),
+    "service_tier": _service_tier,
     "prediction": _prediction,
     "web_search_options": _web_search,
 }

@@ -130,12 +130,14 @@ def read_event(event: Json, out: Collector, *, whole: bool = False) -> None:
     if "groundingMetadata" in event:
         out.sources.read_grounding(event["groundingMetadata"] or {}, out.said)
     if whole or event.get("finishReason"):
+        if "serviceTier" in event:
+            _read_tier(event, out)
         out.finish(event.get("finishReason"), event.get("errorMessage"), indexed=whole or index is not None)
 
 
 def read_whole(response: Json, out: Collector) -> None:
-    if response.get("serviceTier") in ("DEFAULT", "PRIORITY"):
-        out.service_tier = response["serviceTier"].lower()
+    if "serviceTier" in response:
+        _read_tier(response, out)
     if "choices" not in response:
         out.text(response.get("text"))
         out.finish(response.get("finishReason"))
@@ -144,6 +146,12 @@ def read_whole(response: Json, out: Collector) -> None:
         read_event(choice, out, whole=True)
         if out.choices == 1 and choice.get("usage"):
             out.read_usage(choice["usage"])
+
+
+def _read_tier(holder: Json, out: Collector) -> None:
+    """OCI may name the tier for the whole reply, or for each choice."""
+    if holder["serviceTier"] in ("DEFAULT", "PRIORITY"):
+        out.service_tier = holder["serviceTier"].lower()
 
 
 def _read_rest(message: Json, out: Collector, whole: bool) -> None:

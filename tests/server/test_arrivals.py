@@ -131,6 +131,15 @@ async def test_the_tier_that_served_is_reported(proxy, oci):
     assert (await proxy.chat(model=GPT_5, service_tier="priority")).json["service_tier"] == "default"
 
 
+async def test_the_tier_may_be_asked_for_as_fast_and_named_in_a_choice(proxy, oci):
+    choice = {"index": 0, "finishReason": "stop", "serviceTier": "DEFAULT"}
+    oci.script(Script(body=whole_reply(choices=[choice])), Script(events=[choice, "[DONE]"]))
+    for stream in (False, True):
+        reply = await proxy.chat(model=GPT_5, service_tier="fast", stream=stream)
+        assert oci.requests[-1].json["chatRequest"]["serviceTier"] == "PRIORITY"
+        assert (reply.data[-2] if stream else reply.json)["service_tier"] == "default"
+
+
 async def test_store_and_moderation_on_chat_are_dropped_with_notice(proxy):
     reply = await proxy.chat(store=True, moderation={"model": "omni-moderation-latest"})
     assert reply.headers["x-oci-proxy-adjusted"] == "store=dropped, moderation=dropped"
