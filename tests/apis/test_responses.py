@@ -247,3 +247,29 @@ def test_a_file_is_known_by_its_name_without_the_machines_table_of_types(monkeyp
     file = {"type": "input_file", "filename": name, "file_data": "AAAA"}
     (conversation,) = decoded(input=[{"role": "user", "content": [file]}]).generation.conversations
     assert conversation.turns[0].parts == [Media(kind, f"data:{media_type};base64,AAAA")]
+
+
+def test_a_history_that_began_with_openais_own_tools_can_go_on():
+    request = decoded(
+        input=[
+            {"role": "user", "content": "Draw a nut, and count them."},
+            {"type": "image_generation_call", "status": "completed", "result": "iVBO", "revised_prompt": "A walnut"},
+            {"type": "program", "call_id": "p", "code": "count()", "fingerprint": "x"},
+            {"type": "program_output", "call_id": "p", "result": "9", "status": "completed"},
+            {"type": "clock_call", "call_id": "c"},
+            {"type": "clock_call_output", "call_id": "c", "output": "2026-01-02T03:04:05Z"},
+            {"role": "user", "content": "Thanks."},
+            {"type": "current_time_reminder", "current_time": "2026-01-02T03:05:00Z"},
+            {"type": "reasoning_deadline", "deadline": "2026-01-02T03:06:00Z", "reason": "turn_start"},
+        ]
+    )
+    _, told, last = request.generation.conversations[0].turns
+    assert told.parts == [
+        '[Record from the server, image_generation_call: {"revised_prompt":"A walnut"}]',
+        '[Record from the server, program: {"code":"count()"}]',
+        '[Record from the server, program_output: {"result":"9"}]',
+        '[Record from the server, clock_call_output: {"output":"2026-01-02T03:04:05Z"}]',
+    ]
+    assert last == Turn("user", ["Thanks."])
+    notices = request.generation.adjusted
+    assert (notices["input.program"], notices["input.reasoning_deadline"]) == ("as_text", "skipped")

@@ -19,6 +19,12 @@ RECORDS = {
     "mcp_list_tools": (),
     "mcp_approval_request": (),
     "mcp_approval_response": (),
+    # OCI runs none of these, but a conversation that began with OpenAI may hold them.
+    "image_generation_call": ("revised_prompt",),
+    "program": ("code",),
+    "program_output": ("result",),
+    "clock_call": (),
+    "clock_call_output": ("output",),
 }
 # For each kind of step: its item's type, and the prefix of that item's id. OpenAI has no item for a search of X.
 _ITEMS = {

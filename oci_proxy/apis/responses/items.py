@@ -13,13 +13,12 @@ from oci_proxy.core.conversation import Json, Media, Part, Role, Thought, ToolCa
 
 TOOL_LISTS = ("additional_tools", "tool_search_output")
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-# These items record the work of another provider's hosted tools. They can be skipped, because the message that follows
-# them holds what they found.
-_HOSTED_RECORDS = ("tool_search_call",)
+# Another provider wrote these for its own model, and a later turn loses nothing without them.
+_SKIPPED = ("tool_search_call", "current_time_reminder", "reasoning_deadline")
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 # These shape the request, and are no part of what the model reads.
 _DIRECTIVES = ("additional_tools", "configuration_update", "compaction_trigger")
-_NOT_TURNS = frozenset((*_HOSTED_RECORDS, *_COMPACTIONS, *_DIRECTIVES, "tool_search_output"))
+_NOT_TURNS = frozenset((*_SKIPPED, *_COMPACTIONS, *_DIRECTIVES, "tool_search_output"))
 _OPENAI_CIPHERTEXT = "gAAAAA"  # Every Fernet token starts so.
 
 
@@ -56,7 +55,7 @@ def read_turns(items: Iterable[tuple[Json, str]], toolbox: Toolbox, adjusted: di
                     turns.append(Turn("assistant", []))
                 turns[-1].parts.append(text)
         elif kind in _NOT_TURNS and not _is_clients_search(kind, item):
-            if kind in _HOSTED_RECORDS:
+            if kind in _SKIPPED:
                 adjusted[f"input.{kind}"] = "skipped"
             elif kind in _COMPACTIONS:
                 turns = _compacted(turns, item, at, adjusted)
