@@ -1,13 +1,27 @@
 """Fixtures: an emulated OCI, and proxies in front of it on real sockets. A proxy test runs over both transports."""
 
+import gc
 import os
 from contextlib import AsyncExitStack
+from functools import cache
 
 import pytest
 import structlog
+from oci import signer
 
 from oci_proxy.emulator import Emulator, Identity
 from tests.support.proxy import running_proxy
+
+
+def pytest_configure():
+    # At the default, collecting garbage takes a seventh of the suite's time.
+    gc.set_threshold(50_000)
+    # Every proxy loads the same key, and validating it takes longer than most tests.
+    signer.load_private_key = cache(signer.load_private_key)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -16,11 +30,14 @@ def _own_environment(monkeypatch, tmp_path_factory, request):
     if "live" in request.path.parent.name:
         return
     for name in list(os.environ):
-        if name.startswith(("OCI_", "XDG_", "OPENAI_", "ANTHROPIC_", "OTEL_")) or name.lower().endswith("_proxy"):
+        if name.startswith(("OCI_", "XDG_", "OPENAI_", "ANTHROPIC_", "OTEL_", "SSL_")) or name.lower().endswith(
+            "_proxy"
+        ):
             monkeypatch.delenv(name)
     home = tmp_path_factory.getbasetemp() / "home"
     home.mkdir(exist_ok=True)
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("SSL_CERT_DIR", str(home))  # Each SDK client would load every public authority.
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Builds a model's profile from the family table and its own definition."""
 
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -15,8 +16,7 @@ class Families:
     """The table of model families in profiles.yaml."""
 
     def __init__(self) -> None:
-        text = Path(__file__).with_name("profiles.yaml").read_text(encoding="utf-8")
-        table = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        table = _table()
         self.rows: list[Json] = table["families"]
         self.built_in: list[str] = table["built_in"]
 
@@ -50,6 +50,12 @@ class Families:
         if definition.endpoint_id and rules.get("max_output") == Profile().default_output:
             del rules["max_output"]  # The low output caps of Meta and Cohere apply only on demand.
         return Profile.model_validate(rules | own)
+
+
+@cache
+def _table() -> Json:
+    text = Path(__file__).with_name("profiles.yaml").read_text(encoding="utf-8")
+    return dict(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
 
 
 def family_id_of(definition: ModelDefinition) -> str:
