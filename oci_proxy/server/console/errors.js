@@ -27,7 +27,8 @@ export async function load() {
   const model = ["Model", (request) => request.model, ".name.wide"];
   const errorColumns = [time, status, ["Error", (error) => error.code, ".name"], model, key, route, id];
   const upstream = ["Failed on", (request) => distinct(failedOn(request).map((call) => call.upstream)), ".name"];
-  const reason = ["Reason", (request) => failedOn(request)[0]?.reason, ".name.wide"];
+  const reason = ["Reason", (request) => failedOn(request)[0]?.reason, ".name"];
+  const outcome = [...status, ".wide"]; // On a phone, the reason matters more.
   const nothing = query
     ? empty("No failed request matches", "Each worker remembers its last 500. Search the log for older ones.")
     : empty("No failed requests", "They appear here, each with the id that its client was given.");
@@ -36,6 +37,6 @@ export async function load() {
     keepingPlace(() => {
       drawErrors(found.errors.length ? requestTable(errorColumns, found.errors) : nothing, isNew);
       $("#failed-calls").hidden = !found.failed_calls.length;
-      drawCalls(requestTable([time, status, upstream, reason, model, key], found.failed_calls), isNew);
+      drawCalls(requestTable([time, outcome, upstream, reason, model, key], found.failed_calls), isNew);
     });
 }

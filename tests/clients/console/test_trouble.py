@@ -10,7 +10,7 @@ import pytest
 from playwright.async_api import expect
 
 from oci_proxy.emulator import Script
-from tests.support.browser import KEYS, button, sign_in
+from tests.support.browser import KEYS, PHONE, button, sign_in
 from tests.support.proxy import GROK, LLAMA, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -43,6 +43,8 @@ async def test_a_failing_upstream_is_explained_found_and_seen_to_recover(
     await expect(card).to_contain_text(re.compile(f"Down.*{reason}.*{fix}"))
     await card.get_by_role("link", name="See its failed calls").click()
     await expect(page.get_by_label("Search errors")).to_have_value("london")
+    await page.set_viewport_size(PHONE)
+    await expect(page.locator("#failed-call-list").get_by_text(reason).first).to_be_visible()
     await page.locator("#failed-call-list tbody tr").first.click()
     await expect(page.get_by_role("dialog")).to_contain_text(re.compile(f"london.*{reason}.*chicago"))
 
