@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from contextlib import asynccontextmanager, suppress
 
+import aiohttp
 from playwright.async_api import async_playwright, expect
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -92,6 +93,19 @@ async def sign_in(page, key):
     await expect(page.get_by_label("Admin key")).to_be_focused()
     await page.keyboard.type(key)
     await page.keyboard.press("Enter")
+
+
+async def sign_on(page, url, provider, name, groups):
+    async def consent(route):
+        """Stands in for the provider's own form, which loads a style sheet from elsewhere."""
+        there = (await route.fetch(url=f"{url}/auth/login?here", max_redirects=0)).headers["location"]
+        async with aiohttp.ClientSession() as http:
+            await http.put(f"{provider.url}/users/{name}", json={"email": name, "groups": groups})
+            back = (await http.post(there, data={"sub": name}, allow_redirects=False)).headers["Location"]
+        await route.fulfill(status=302, headers={"Location": back})
+
+    await page.route("**/auth/login*", consent)
+    await page.get_by_role("link", name="Sign in with single sign-on").click()
 
 
 async def say(page, text, model=None):

@@ -18,8 +18,9 @@ import structlog
 from oci_proxy.emulator import Emulator, Identity, Script
 from oci_proxy.server.context import PEERS
 from oci_proxy.telemetry.traffic import STEP, STEPS, Traffic
-from tests.support.browser import PAGES, button, finished, go, running_browser, say, sign_in
+from tests.support.browser import PAGES, Wire, button, finished, go, running_browser, say, sign_in, sign_on
 from tests.support.proxy import GPT_OSS, GROK, LLAMA, running_proxy
+from tests.support.sso import CLIENT, running_provider
 
 REGIONS = {"chicago": "us-chicago-1", "frankfurt": "eu-frankfurt-1", "london": "uk-london-1"}
 PACE = {"first_token_delay": 0.25, "token_interval": 0.008}
@@ -47,14 +48,15 @@ MARKDOWN = (
 )
 
 
-async def start_scene(stack):
+async def start_scene(stack, **more):
     identity, state = Identity.generate(), Path(stack.enter_context(tempfile.TemporaryDirectory()), "state.db")
     regions = {
         name: await stack.enter_async_context(Emulator(region=region, identity=identity, **PACE))
         for name, region in REGIONS.items()
     }
     upstreams = [oci.upstream(name=name) for name, oci in regions.items()]
-    proxy = await stack.enter_async_context(running_proxy(SETTINGS | {"upstreams": upstreams, "state": str(state)}))
+    settings = SETTINGS | more | {"upstreams": upstreams, "state": str(state)}
+    proxy = await stack.enter_async_context(running_proxy(settings))
     for name, tokens in [("support", 5_000_000), ("research", 400_000)]:
         await proxy.post("/admin/v1/teams", {"name": name, "budget": {"tokens": tokens}}, key="sk-ops")
     secrets = [(await proxy.post("/admin/v1/keys", key, key="sk-ops")).json["key"] for key in KEYS]
@@ -108,6 +110,7 @@ async def start_batch(proxy, key):
 async def take_all(page, regions, prefix):
     await page.locator("#sign-in").wait_for()
     await page.screenshot(path=f"{prefix}-sign-in.png")
+    await page.get_by_label("Admin key").focus()
     await sign_in(page, "sk-ops")
     for name in PAGES:
         await go(page, name)
@@ -125,26 +128,62 @@ async def take_all(page, regions, prefix):
             await button(page, "Close").click()
 
 
+async def take_stale(page, wire, prefix):
+    await go(page, "Overview")
+    wire.freeze()
+    await page.get_by_role("alert").wait_for()
+    await page.screenshot(path=f"{prefix}-stale.png")
+    wire.revive()
+
+
+async def take_members(page, proxy, prefix):
+    await go(page, "Keys")
+    await button(page, "New key").click()
+    await page.keyboard.type(f"{Path(prefix).name}\n")
+    await proxy.chat(key=await page.locator(".secret").inner_text())
+    await page.screenshot(path=f"{prefix}-member-secret.png")
+    await button(page, "Done").click()
+    for name in ("Usage", "Keys", "Models"):
+        await go(page, name)
+        await page.screenshot(path=f"{prefix}-member-{name.lower()}.png", full_page=True)
+
+
+async def take_manuals(stack, browser):
+    proxy, regions, secrets = await start_scene(stack)
+    steps = await send_traffic(proxy, secrets, regions["london"], STEPS)
+    page = await browser.new_page(viewport=DESKTOP, device_scale_factor=1.5)
+    await page.goto(proxy.url)
+    spread_out(proxy, steps)
+    await sign_in(page, "sk-ops")
+    await go(page, "Overview")
+    await page.mouse.move(0, 0)
+    await page.screenshot(path="docs/console.png")
+
+
+async def take_every_look(stack, browser, folder):
+    wire, provider = await stack.enter_async_context(Wire()), stack.enter_context(running_provider())
+    sso = {"issuer": provider.url, "client_id": CLIENT, "client_secret": "secret", "public_url": wire.url}
+    proxy, regions, secrets = await start_scene(stack, sso=sso | {"teams": {"research": "research"}})
+    wire.target = proxy
+    steps = await send_traffic(proxy, secrets, regions["london"], 8)
+    await start_batch(proxy, secrets[1])
+    for look, options in LOOKS.items():
+        async with await browser.new_page(**options) as page:
+            await page.goto(wire.url)
+            spread_out(proxy, steps)
+            await take_all(page, regions, f"{folder}/{look}")
+            await take_stale(page, wire, f"{folder}/{look}")
+        async with await browser.new_page(**options) as page:
+            await page.goto(wire.url)
+            await sign_on(page, wire.url, provider, "member@example.com", ["research"])
+            await take_members(page, proxy, f"{folder}/{look}")
+
+
 async def main(folder=None):
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     async with AsyncExitStack() as stack:
         browser = await stack.enter_async_context(running_browser())
-        proxy, regions, secrets = await start_scene(stack)
-        steps = await send_traffic(proxy, secrets, regions["london"], 8 if folder else STEPS)
-        if folder:
-            await start_batch(proxy, secrets[1])
-        for look, options in LOOKS.items() if folder else [("manual", LOOKS["light"] | {"device_scale_factor": 1.5})]:
-            page = await browser.new_page(**options)
-            await page.goto(proxy.url)
-            spread_out(proxy, steps)
-            if folder:
-                await take_all(page, regions, f"{folder}/{look}")
-            else:
-                await sign_in(page, "sk-ops")
-                await go(page, "Overview")
-                await page.mouse.move(0, 0)
-                await page.screenshot(path="docs/console.png")
-            await page.close()
+        await (take_every_look(stack, browser, folder) if folder else take_manuals(stack, browser))
 
 
 if __name__ == "__main__":

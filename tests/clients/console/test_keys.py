@@ -2,11 +2,10 @@
 
 import re
 
-import aiohttp
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import KEYS, button, copied, go, sign_in
+from tests.support.browser import KEYS, button, copied, go, sign_in, sign_on
 from tests.support.proxy import GROK, LLAMA
 from tests.support.sso import CLIENT, running_provider
 
@@ -97,17 +96,7 @@ async def test_a_person_signs_in_and_has_only_their_own_usage_and_keys(start_pro
 
     async def sign_in_as(name, groups):
         page = await visit(wire.url)
-
-        async def consent(route):
-            """Stands in for the provider's own form, which loads a style sheet from elsewhere."""
-            url = (await route.fetch(url=f"{wire.url}/auth/login?here", max_redirects=0)).headers["location"]
-            async with aiohttp.ClientSession() as http:
-                await http.put(f"{provider.url}/users/{name}", json={"email": name, "groups": groups})
-                url = (await http.post(url, data={"sub": name}, allow_redirects=False)).headers["Location"]
-            await route.fulfill(status=302, headers={"Location": url})
-
-        await page.route("**/auth/login*", consent)
-        await page.get_by_role("link", name="Sign in with single sign-on").click()
+        await sign_on(page, wire.url, provider, name, groups)
         return page
 
     await expect((await sign_in_as("eve", ["other"])).get_by_role("alert")).to_contain_text("Single sign-on failed")
