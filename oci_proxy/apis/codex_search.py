@@ -2,11 +2,11 @@
 
 from oci_proxy.apis.fields import filled, integer, invalid, objects, optional
 from oci_proxy.core.conversation import Json
+from oci_proxy.core.hosted import NO_SEARCH
 
 MAX_QUERIES = 20
 _SEARCHES = ("search_query", "literature_search_query")
 _INSTRUCTIONS = "Search the web for each query. Report what the pages say, cite them, and add nothing from memory."
-_NOT_SEARCHED = "Web search is unavailable here, so nothing was searched."
 
 
 def as_response_request(body: Json) -> Json | None:
@@ -53,7 +53,7 @@ def _query(query: Json, at: str) -> str:
 def _findings(output: list[Json]) -> str:
     searches = [item for item in output if item["type"] == "web_search_call" and item["status"] == "completed"]
     if not searches:  # Whatever the model wrote is then a guess.
-        return _NOT_SEARCHED
+        return NO_SEARCH
     parts = [part for item in output if item["type"] == "message" for part in item["content"] if "text" in part]
     pages = [source for search in searches for source in search.get("action", {}).get("sources") or ()]
     pages += [note for part in parts for note in part["annotations"]]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 CHAT_SEARCH = "web_search_options"  # Chat asks for a search with this option, and not with a tool.
+NO_SEARCH = "Web search is unavailable here, so nothing was searched."
 HostedKind = Literal["web_search", "x_search", "code_interpreter", "file_search", "mcp"]
 # Listing an MCP server's tools and asking for approval appear in a reply, but are not calls to a tool.
 StepKind = HostedKind | Literal["mcp_list_tools", "mcp_approval_request"]

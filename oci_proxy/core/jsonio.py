@@ -13,6 +13,7 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 
 SLICE_BYTES = 256 * 1024  # A pass over a large text goes in slices, since each holds the interpreter until it ends.
+_MAX_NESTED_DEPTH = 200  # orjson writes at most 255 levels, and the request around the object needs some.
 _CONTAINERS = frozenset({dict, list})
 _PAIR_BYTES = len(rb"\ud83d\ude00")
 # A valid pair matches too, so that neither half is mistaken for a lone surrogate.
@@ -81,10 +82,6 @@ def parse_request(body: bytes | bytearray, max_depth: int) -> tuple[Json, int]:
     return document, values
 
 
-def deeper_than(document: Any, limit: int) -> bool:
-    return _count_to_depth(document, limit) is None
-
-
 def _count_to_depth(document: Any, limit: int) -> int | None:
     """The values in an array or object at every depth, or None if it nests deeper than the limit."""
     level, values = [document], 0
@@ -121,4 +118,4 @@ def as_object(text: str) -> Json | None:
         value = loads(text.encode())
     except orjson.JSONDecodeError:
         return None
-    return value if type(value) is dict and not deeper_than(value, 200) else None
+    return value if type(value) is dict and _count_to_depth(value, _MAX_NESTED_DEPTH) is not None else None

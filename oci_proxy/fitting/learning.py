@@ -9,7 +9,7 @@ from oci_proxy.core.errors import Fault, UpstreamError
 from oci_proxy.fitting.fit import FittedRequest
 from oci_proxy.fitting.media import media_in
 from oci_proxy.fitting.output_limit import room_after_overflow, stated_context
-from oci_proxy.fitting.tuning import NOT_TUNING, SEED_RANGE, features, setting
+from oci_proxy.fitting.tuning import NOT_TUNING, SEED_RANGE, features, refusal_entry
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.formats.errors import CONTENT_FILTER, CONTEXT_OVERFLOW, TOO_FEW_CHOICES, WRONG_FORMAT
 from oci_proxy.settings import Profile
@@ -54,7 +54,7 @@ _MAX_REFUSED_VALUES = 32  # A profile remembers this many values that its model 
 _SMALLEST_STEP = 0.001  # This is how far inside an excluded bound a decimal value is put.
 
 
-class Lessons:
+class ProfileLearner:
     """What the refusals of one request have taught. `lasting` holds for the model, and `profile` for this request."""
 
     def __init__(self, known: Profile) -> None:
@@ -70,7 +70,7 @@ class Lessons:
                 return None
             if (context := stated_context(error.message)) and context < (self.lasting.context or inf):
                 self.lasting = self.lasting.model_copy(update={"context": context})
-        elif learned := learn(error, sent.options, fitted.format, self.lasting, sent):
+        elif learned := learn(error, sent, fitted.format, self.lasting):
             self.lasting = learned
         else:
             return None
@@ -88,9 +88,7 @@ class Lessons:
             fitted.adjusted.setdefault("max_tokens", "renamed")
 
 
-def learn(
-    error: UpstreamError, sent: Json, chat_format: ChatFormat, profile: Profile, request: Conversation | None = None
-) -> Profile | None:
+def learn(error: UpstreamError, request: Conversation, chat_format: ChatFormat, profile: Profile) -> Profile | None:
     """A profile under which OCI may accept the options that it just refused, if the refusal suggests one."""
     if error.code == TOO_FEW_CHOICES:
         return profile.model_copy(update={"max_choices": 1})
@@ -100,11 +98,12 @@ def learn(
         other = profile.fallback_format
         swapped = {"api_format": other, "fallback_format": profile.api_format}
         return profile.model_copy(update=swapped) if other else None
-    kinds = {media.kind for media in media_in(request.turns)} if request else ()
+    kinds = {media.kind for media in media_in(request.turns)}
     if unseen := [kind for kind in kinds if re.search(_NO_MEDIA.format(kind), error.message)]:
         return profile.model_copy(update={"media": [kind for kind in profile.media if kind not in unseen]})
+    sent = request.options
     text = f"'{error.param or ''}' {error.code} {error.message}"
-    present = features(sent, request) if request else set(sent)
+    present = features(sent, request)
     named = _named_options(text, sent, chat_format)
     blamed = (name for name, words in _FEATURES.items() if name in present and re.search(words, text, re.IGNORECASE))
     beside = next(blamed, "")
@@ -162,9 +161,9 @@ def _change(name: str, value: Any, text: str, profile: Profile, beside: str, pre
     if name == "stop" or re.search(_ANY_VALUE, text):  # The proxy can apply stop sequences itself.
         return _refuse(name, profile, suspect if suspect in present else "")
     if suspect in present:
-        return _refuse(setting(name, value), profile, suspect)
+        return _refuse(refusal_entry(name, value), profile, suspect)
     # The fault may lie in this client's value, so only that value is refused and other clients keep the parameter.
-    return _refuse(setting(name, value), profile)
+    return _refuse(refusal_entry(name, value), profile)
 
 
 def _refuse(entry: str, profile: Profile, beside: str = "") -> Json:

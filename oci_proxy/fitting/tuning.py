@@ -9,7 +9,6 @@ from oci_proxy.fitting.output_limit import output_limit
 from oci_proxy.formats.base import ChatFormat
 from oci_proxy.settings import Profile
 
-DROPPED = "dropped"
 # Values that change nothing. Some models refuse a field whatever it holds, so these are never sent.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "n": (1,),
@@ -58,13 +57,13 @@ def fit_options(
     for name, value in list(options.items()):
         unknown_tier = name == "service_tier" and value not in ("default", "priority")
         emulated = name == "stop" and conversation.needs_matched_stop
-        refused = name in refusals or setting(name, value) in refusals
+        refused = name in refusals or refusal_entry(name, value) in refusals
         if refused or name not in chat_format.options or unknown_tier or emulated:
             if name in NOT_TUNING:
                 raise BadRequest(f"'{name}' is not supported by {model_name}.", name, "unsupported_parameter")
             del options[name]
             if value != _OPENAI_DEFAULTS.get(name):
-                adjusted[name] = "emulated" if name == "stop" else DROPPED
+                adjusted[name] = "emulated" if name == "stop" else "dropped"
         elif name in profile.ranges and type(value) in (int, float):
             low, high = profile.ranges[name]
             if not low <= value <= high:
@@ -113,7 +112,8 @@ def report_tier(sent: str, events: list[Event]) -> list[Event]:
     return events
 
 
-def setting(name: str, value: Any) -> str:
+def refusal_entry(name: str, value: Any) -> str:
+    """The entry of a profile's `refused` that rules out this one value of an option."""
     return f"{name}={value}".lower()[:1000]
 
 

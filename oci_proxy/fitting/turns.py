@@ -13,7 +13,7 @@ from oci_proxy.core.errors import BadRequest
 from oci_proxy.fitting.exchanges import exchanges_as_text, repair_exchanges, split_into_pairs
 from oci_proxy.fitting.media import fit_media, media_in
 from oci_proxy.fitting.survey import survey
-from oci_proxy.formats.base import ChatFormat
+from oci_proxy.formats.base import CONTINUE, ChatFormat
 from oci_proxy.settings import Profile
 
 # OCI answers an empty text part with a slow 500, so a turn that must stay gets a stand-in.
@@ -21,7 +21,6 @@ NO_TEXT = "."
 NO_OUTPUT = "(no output)"
 MEDIA_FOLLOWS = "(see the attachment that follows)"
 SYSTEM_LABEL = "[System message]"
-CONTINUE = "Continue."
 CONTINUE_PREFILL = "Continue your last message from exactly where it stops. Write only the rest, and repeat none of it."
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.formats.collector import Collector
 
+CONTINUE = "Continue."  # This is the user's turn where a format needs one and the history has none.
+
 
 @dataclass(frozen=True, slots=True)
 class ChatFormat:

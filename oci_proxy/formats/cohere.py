@@ -5,12 +5,11 @@ from typing import Any, assert_never
 
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Conversation, Json, OutputFormat, Tool, ToolCall, Turn
-from oci_proxy.formats.base import SHARED_OPTIONS, ChatFormat
+from oci_proxy.formats.base import CONTINUE, SHARED_OPTIONS, ChatFormat
 from oci_proxy.formats.collector import Collector
 
 OPTIONS = SHARED_OPTIONS | {"stop": "stopSequences"}
 BLANK = " "  # OCI refuses a history entry with an empty message.
-CONTINUE = "Continue."
 _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "array": "List"}
 
 

@@ -16,10 +16,6 @@ from oci_proxy.core.errors import BadRequest
 
 Compaction = Literal["now", "at_threshold", "on_overflow", "item_on_overflow"]
 
-_NOT_SERVED = {
-    "prompt": "the proxy stores no prompts, so send 'instructions' and 'input'",
-}
-_DROPPED = ("moderation",)
 _CHAT_ONLY: Json = {"n": None, "prediction": None, "web_search_options": None}
 _TRUNCATIONS = ("auto", "disabled")
 _SUMMARIES = ("auto", "concise", "detailed", "none")
@@ -51,11 +47,10 @@ def decode(
     body: Json, history: Sequence[Json] = (), stored: Mapping[str, Json] | None = None, *, can_store: bool = True
 ) -> ResponsesRequest:
     """`history` holds the items of the earlier turns, and `stored` those that references may name."""
-    for name, reason in _NOT_SERVED.items():
-        if body.get(name):
-            raise unsupported(name, reason)
+    if body.get("prompt"):
+        raise unsupported("prompt", "the proxy stores no prompts, so send 'instructions' and 'input'")
     model = filled(body, "model", str)
-    adjusted = {name: "dropped" for name in _DROPPED if body.get(name)}
+    adjusted = {"moderation": "dropped"} if body.get("moderation") else {}
     is_warm_up = optional(body, "generate", bool) is False
 
     own = [_resolved(item, f"input[{index}]", stored or {}) for index, item in enumerate(input_items(body))]

@@ -16,7 +16,7 @@ from oci_proxy.core.errors import ProxyError, UpstreamError, reply_too_large
 from oci_proxy.core.events import Event, Finish, Usage
 from oci_proxy.core.hosted import CHAT_SEARCH
 from oci_proxy.fitting.fit import FittedRequest, choices_per_call, fit
-from oci_proxy.fitting.learning import Lessons
+from oci_proxy.fitting.learning import ProfileLearner
 from oci_proxy.fitting.prompt_format import apply_prompt_format
 from oci_proxy.formats import responses
 from oci_proxy.formats.body import BodyDecoder
@@ -128,7 +128,7 @@ class _Job:
         """If OCI refuses an option, learn from the refusal and send the request again without it."""
         model = target.model
         conversation = apply_prompt_format(self._conversation, model.definition, self._record.adjusted)
-        lessons = Lessons(model.profile)
+        learner = ProfileLearner(model.profile)
         adjustments, schema_bytes = 0, self._settings.limits.schema_bytes
         while True:
             fitted = await offload(
@@ -136,18 +136,18 @@ class _Job:
                 fit,
                 conversation,
                 model,
-                lessons.profile,
+                learner.profile,
                 schema_bytes,
                 _new_call_id,
                 self._dispatcher.schemas,
             )
             if adjustments:
-                lessons.add_notice(fitted)
+                learner.add_notice(fitted)
             try:
                 with self._dispatcher.attempting(target, is_retry=is_retry or adjustments > 0) as attempt:
                     events = await self._attempt(target, attempt, fitted)
             except UpstreamError as error:
-                learned = lessons.learn(error, fitted)
+                learned = learner.learn(error, fitted)
                 if learned and self._choices > learned.max_choices:
                     model.profile = model.profile.model_copy(update={"max_choices": learned.max_choices})
                     if not self._delivered:
@@ -157,7 +157,7 @@ class _Job:
                 adjustments += 1
             else:
                 if adjustments:  # remembered only now that it has proved right
-                    model.profile = lessons.lasting
+                    model.profile = learner.lasting
                 return events
 
     async def _attempt(self, target: Target[ServedModel], attempt: Attempt, fitted: FittedRequest) -> list[Event]:

@@ -10,7 +10,7 @@ from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.events import Event, Finish, Text, Usage
-from oci_proxy.core.hosted import CHAT_SEARCH, HostedCall, HostedTool
+from oci_proxy.core.hosted import CHAT_SEARCH, NO_SEARCH, HostedCall, HostedTool
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.residency import residency_of
@@ -18,7 +18,6 @@ from oci_proxy.gateway.snapshot import ConfigSnapshot
 
 MAX_QUERY_LENGTH = 500
 MAX_HELD_CALLS = 20
-NO_SEARCH = "Web search is unavailable here, so nothing was searched."
 
 
 class Hosting:
