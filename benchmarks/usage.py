@@ -16,7 +16,8 @@ from pathlib import Path
 import click
 import orjson
 
-from oci_proxy.state.ledger import COST, FORMAT_1_HOURS, HOUR, Counts, Labels, add, row_names
+from oci_proxy.core.times import HOUR
+from oci_proxy.state.ledger import COST, FORMAT_1_HOURS, Counts, Labels, add, row_names
 from oci_proxy.state.location import make_store
 from oci_proxy.state.store import Transaction, transact
 

@@ -63,6 +63,16 @@ def integer(source: Json, key: str, low: int, high: int = INT64, at: str = "") -
     )
 
 
+def integer_in_text(texts: Mapping[str, str], key: str, low: int, high: int) -> int | None:
+    """For a query or a form, whose values are all text."""
+    text = texts.get(key)
+    if text is None:
+        return None
+    if text.isdecimal() and len(text) < 20 and low <= int(text) <= high:
+        return int(text)
+    raise invalid(key, f"must be an integer from {low} to {high}")
+
+
 def one_of(source: Json, key: str, values: Collection[str], at: str = "") -> str | None:
     value = optional(source, key, str, at)
     if value is None:

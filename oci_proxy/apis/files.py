@@ -1,16 +1,15 @@
 """Files, in OpenAI's shape and in Anthropic's."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 
-from oci_proxy.apis.fields import filled, invalid, join
+from oci_proxy.apis.fields import filled, integer_in_text, invalid, join
 from oci_proxy.core.bulk import STORED_FILE, StoredFile
 from oci_proxy.core.conversation import Json, Media, MediaKind
 from oci_proxy.core.media_types import type_of_name
+from oci_proxy.core.times import DAY, HOUR, rfc3339
 
 PURPOSES = ("assistants", "batch", "fine-tune", "vision", "user_data", "evals")
-DAY = 86400
-MIN_LIFETIME, MAX_LIFETIME, MAX_ANTHROPIC_LIFETIME = 3600, 30 * DAY, 90 * DAY
+MIN_LIFETIME, MAX_LIFETIME, MAX_ANTHROPIC_LIFETIME = HOUR, 30 * DAY, 90 * DAY
 MAX_NAME_LENGTH = 255
 
 
@@ -36,17 +35,9 @@ def read_upload(
     if form.get("expires_after[anchor]", "created_at") != "created_at":
         raise invalid("expires_after.anchor", "must be created_at")
     field = "expires_in_seconds" if is_anthropic else "expires_after[seconds]"
-    lifetime = MAX_LIFETIME if purpose == "batch" else None
-    if field in form:
-        lifetime = whole_number(form, field, MIN_LIFETIME, MAX_ANTHROPIC_LIFETIME if is_anthropic else MAX_LIFETIME)
+    asked = integer_in_text(form, field, MIN_LIFETIME, MAX_ANTHROPIC_LIFETIME if is_anthropic else MAX_LIFETIME)
+    lifetime = asked or (MAX_LIFETIME if purpose == "batch" else None)
     return StoredFile(file_id, name, _media_type(name, stated_type), purpose, size, now, lifetime and now + lifetime)
-
-
-def whole_number(texts: Mapping[str, str], name: str, low: int, high: int) -> int:
-    text = texts[name]
-    if not (text.isdecimal() and len(text) < 12 and low <= int(text) <= high):
-        raise invalid(name, f"must be an integer from {low} to {high}")
-    return int(text)
 
 
 def _media_type(name: str, stated: str) -> str:
@@ -54,10 +45,6 @@ def _media_type(name: str, stated: str) -> str:
     if "/" in stated and stated.isascii() and len(stated) < 128 and stated != "application/octet-stream":
         return stated
     return type_of_name(name) or "application/octet-stream"
-
-
-def timestamp(moment: int | None) -> str | None:
-    return None if moment is None else datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def file_body(file: StoredFile, *, is_anthropic: bool) -> Json:
@@ -68,8 +55,8 @@ def file_body(file: StoredFile, *, is_anthropic: bool) -> Json:
             "filename": file.filename,
             "mime_type": file.media_type,
             "size_bytes": file.size,
-            "created_at": timestamp(file.created_at),
-            "expires_at": timestamp(file.expires_at),
+            "created_at": rfc3339(file.created_at),
+            "expires_at": rfc3339(file.expires_at),
             "downloadable": True,
         }
     return {
@@ -86,9 +73,3 @@ def file_body(file: StoredFile, *, is_anthropic: bool) -> Json:
 
 def deleted_body(file: StoredFile, *, is_anthropic: bool) -> Json:
     return {"id": file.id} | ({"type": "file_deleted"} if is_anthropic else {"object": "file", "deleted": True})
-
-
-def list_body(items: list[Json], has_more: bool, *, is_anthropic: bool) -> Json:
-    first, last = (items[0]["id"], items[-1]["id"]) if items else (None, None)
-    body = {"data": items, "first_id": first, "last_id": last, "has_more": has_more}
-    return body | ({"next_page": last if has_more else None} if is_anthropic else {"object": "list"})

@@ -1,8 +1,7 @@
 """The model list, in one body that suits both OpenAI's and Anthropic's SDKs."""
 
-from datetime import UTC, datetime
-
 from oci_proxy.core.conversation import Json
+from oci_proxy.core.times import rfc3339
 from oci_proxy.settings import ModelDefinition, Profile
 
 
@@ -10,7 +9,8 @@ def model_body(
     definition: ModelDefinition, profile: Profile, vendor: str, created: int, now: float, *, is_external: bool
 ) -> Json:
     chat = profile.kind == "chat"
-    deprecated, retires = definition.deprecated_at, definition.retires_at
+    deprecated = definition.deprecated_at.timestamp() if definition.deprecated_at else None
+    retires = rfc3339(definition.retires_at.timestamp()) if definition.retires_at else None
     return {
         "id": definition.name,
         "object": "model",
@@ -19,11 +19,11 @@ def model_body(
         "permission": [],
         "type": "model",
         "display_name": definition.name,
-        "created_at": _in_utc(datetime.fromtimestamp(created, UTC)),
-        "lifecycle": "deprecated" if retires or (deprecated and deprecated.timestamp() <= now) else "active",
-        "deprecated_at": deprecated and _in_utc(deprecated),
-        "retires_at": retires and _in_utc(retires),
-        "shutdown_date": retires and _in_utc(retires)[:10],
+        "created_at": rfc3339(created),
+        "lifecycle": "deprecated" if retires or (deprecated and deprecated <= now) else "active",
+        "deprecated_at": rfc3339(deprecated),
+        "retires_at": retires,
+        "shutdown_date": retires and retires[:10],
         "max_input_tokens": profile.context,
         "max_tokens": profile.max_output if chat else None,
         "metadata": {
@@ -40,12 +40,3 @@ def model_body(
             "description": definition.description,
         },
     }
-
-
-def _in_utc(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def list_body(models: list[Json]) -> Json:
-    first, last = (models[0]["id"], models[-1]["id"]) if models else (None, None)
-    return {"object": "list", "data": models, "has_more": False, "first_id": first, "last_id": last}

@@ -14,6 +14,7 @@ from oci_proxy.apis.fields import optional
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.core.sse import ClientEvent
+from oci_proxy.core.times import DAY
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.end_users import end_user_of
 from oci_proxy.gateway.keys import KeyRefused
@@ -24,7 +25,6 @@ from oci_proxy.gateway.pipeline import serve, settle
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.state.background import BackgroundResponse
-from oci_proxy.state.limits import DAY
 from oci_proxy.state.store import StoreError
 
 MARK = "bg"  # An id that starts so is a background response's. No other id makes a reader look for one.

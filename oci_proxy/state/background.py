@@ -13,10 +13,11 @@ import orjson
 
 from oci_proxy.core import sse
 from oci_proxy.core.conversation import Json
+from oci_proxy.core.times import DAY
 from oci_proxy.state import allowance
 from oci_proxy.state.executor import StoreExecutor
 from oci_proxy.state.leases import Lease
-from oci_proxy.state.limits import DAY, LEASE
+from oci_proxy.state.limits import LEASE
 from oci_proxy.state.response_items import ROW_OVERHEAD
 from oci_proxy.state.store import Transaction
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from oci_proxy.core.times import DAY
 from oci_proxy.settings.sections import Allowance
-from oci_proxy.state.limits import DAY, MAX_PERIODS, AccountUsage, account_of, budget_period
+from oci_proxy.state.limits import MAX_PERIODS, AccountUsage, account_of, budget_period
 from oci_proxy.state.store import Transaction
 
 ALERTS = "alerts/"

@@ -11,10 +11,10 @@ import orjson
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest, ProxyError
+from oci_proxy.core.times import DAY
 from oci_proxy.settings import Settings
 from oci_proxy.state import allowance
 from oci_proxy.state.executor import StoreExecutor
-from oci_proxy.state.limits import DAY
 from oci_proxy.state.response_items import ROW_OVERHEAD
 from oci_proxy.state.store import T, Transaction
 

@@ -13,11 +13,10 @@ import orjson
 
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.events import Usage
+from oci_proxy.core.times import DAY
 from oci_proxy.state.prices import PriceTable
 from oci_proxy.state.store import Transaction
 
-HOUR = 3600
-DAY = 24 * HOUR
 FORMAT_1_HOURS = "usage/"  # Digits follow it, so these rows sort apart from the others.
 HOURS, DAYS, MONTHS = "usage/hour/", "usage/day/", "usage/month/"
 END_USERS = "users/"

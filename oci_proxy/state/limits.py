@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Self
 
+from oci_proxy.core.times import DAY
 from oci_proxy.settings.sections import Allowance, Budget
 from oci_proxy.state.admission import Demand, Denial, Outcome, Ticket
 
 MINUTE = 60
-DAY = 86400
 LEASE = 10  # seconds for which a silent worker keeps its slots and its jobs
 MAX_PERIODS = 8  # days and months whose spending is kept
 REQUESTS, TOKENS, COST = 1, 2, 3  # places in a hold, and the first two in a window's entry

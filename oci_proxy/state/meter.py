@@ -11,12 +11,13 @@ from typing import Any
 
 import structlog
 
+from oci_proxy.core.times import DAY, HOUR
 from oci_proxy.settings.sections import Allowance
 from oci_proxy.state import ledger, limits
 from oci_proxy.state.admission import Demand, Outcome, Ticket
 from oci_proxy.state.executor import StoreExecutor
 from oci_proxy.state.expiry import CLOCK, record_time
-from oci_proxy.state.limits import DAY, IDLE, LEASE, AccountUsage, Changes, InFlight, charge, last_minute
+from oci_proxy.state.limits import IDLE, LEASE, AccountUsage, Changes, InFlight, charge, last_minute
 from oci_proxy.state.store import StoreError, Transaction
 from oci_proxy.state.sync import WORKER, Batch, PendingAdmission, Sync
 from oci_proxy.state.timings import Timings
@@ -97,7 +98,7 @@ class Meter:
         """Adds a request to the ledger, and its tokens and cost, which it returns, to the accounts."""
         now, tokens, cost = int(self._clock()), 0, 0.0
         for labels, counts in lines:
-            line = (now - now % ledger.HOUR, labels)
+            line = (now - now % HOUR, labels)
             if len(self._lines) >= MAX_WAITING_LINES and labels.user and line not in self._lines:
                 line = (line[0], labels._replace(user=ledger.OTHER_USERS))
             self._lines[line] = ledger.add(self._lines.get(line), counts)

@@ -14,13 +14,12 @@ from typing import Any
 
 import orjson
 
+from oci_proxy.core.times import DAY, HOUR
 from oci_proxy.state.ledger import (
     COLUMNS,
     COST,
-    DAY,
     DAYS,
     FORMAT_1_HOURS,
-    HOUR,
     HOURS,
     MONTHS,
     Counts,

@@ -7,11 +7,11 @@ from weakref import WeakValueDictionary
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
+from oci_proxy.core.times import DAY
 from oci_proxy.settings.sections import StoredResponses
 from oci_proxy.state import response_rows as rows
 from oci_proxy.state.executor import StoreExecutor
 from oci_proxy.state.expiry import trusted_time
-from oci_proxy.state.limits import DAY
 from oci_proxy.state.response_items import digest
 from oci_proxy.state.store import Store, StoreError, T, Transaction, transact
 

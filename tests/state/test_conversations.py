@@ -3,10 +3,10 @@
 import pytest
 
 from oci_proxy.core.errors import ProxyError
+from oci_proxy.core.times import DAY
 from oci_proxy.settings import Settings
 from oci_proxy.state.background import BackgroundResponse
 from oci_proxy.state.conversations import StoredConversation
-from oci_proxy.state.limits import DAY
 
 ITEM = {"role": "user", "content": "x" * 3000, "id": "a"}
 

@@ -6,10 +6,11 @@ import orjson
 
 from oci_proxy.apis import messages, openai
 from oci_proxy.apis.fields import filled, integer, invalid, one_of, optional
-from oci_proxy.apis.files import DAY, MAX_LIFETIME, MIN_LIFETIME, timestamp
+from oci_proxy.apis.files import MAX_LIFETIME, MIN_LIFETIME
 from oci_proxy.core.bulk import Batch
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
+from oci_proxy.core.times import DAY, rfc3339
 
 ENDPOINTS = ("chat/completions", "responses", "completions", "embeddings", "moderations", "messages")
 WINDOW = DAY
@@ -96,10 +97,10 @@ def anthropic_body(batch: Batch, results_url: str) -> Json:
         "type": "message_batch",
         "processing_status": "ended" if batch.ended_at else "canceling" if is_cancelled else "in_progress",
         "request_counts": {"processing": batch.total - sum(counts.values()), **counts},
-        "created_at": timestamp(batch.created_at),
-        "expires_at": timestamp(batch.expires_at),
-        "cancel_initiated_at": timestamp(batch.stopped_at) if is_cancelled else None,
-        "ended_at": timestamp(batch.ended_at),
+        "created_at": rfc3339(batch.created_at),
+        "expires_at": rfc3339(batch.expires_at),
+        "cancel_initiated_at": rfc3339(batch.stopped_at) if is_cancelled else None,
+        "ended_at": rfc3339(batch.ended_at),
         "archived_at": None,
         "results_url": results_url if batch.output_file_id else None,
     }

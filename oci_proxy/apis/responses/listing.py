@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from oci_proxy.apis.fields import invalid, one_of
+from oci_proxy.apis import pages
+from oci_proxy.apis.fields import integer_in_text, invalid, one_of
 from oci_proxy.core.conversation import Json
 
-_MAX_PAGE_SIZE = 100
+_PAGE_SIZE, _MAX_PAGE_SIZE = 20, 100
 
 
 def with_ids(items: list[Json], response_id: str) -> list[Json]:
@@ -28,22 +29,19 @@ def item_page(items: list[Json], response_id: str, query: Mapping[str, str]) -> 
 
 def page_of(ids: list[str], query: Mapping[str, str]) -> tuple[list[str], bool]:
     """The ids that the query asks for, out of all of them from the oldest, and whether more follow."""
-    limit = query.get("limit", "20")
-    if not (limit.isascii() and limit.isdigit() and len(limit) < 4 and 1 <= int(limit) <= _MAX_PAGE_SIZE):
-        raise invalid("limit", f"must be an integer from 1 to {_MAX_PAGE_SIZE}")
+    limit = integer_in_text(query, "limit", 1, _MAX_PAGE_SIZE) or _PAGE_SIZE
     if one_of(dict(query), "order", ("asc", "desc")) != "asc":
         ids = ids[::-1]
     if after := query.get("after"):
         if after not in ids:
             raise invalid("after", "is not the id of one of the items")
         ids = ids[ids.index(after) + 1 :]
-    return ids[: int(limit)], len(ids) > int(limit)
+    return ids[:limit], len(ids) > limit
 
 
 def list_body(items: list[Json], has_more: bool) -> Json:
-    first, last = (items[0]["id"], items[-1]["id"]) if items else ("", "")
-    data = [full_form(item) for item in items]
-    return {"object": "list", "data": data, "first_id": first, "last_id": last, "has_more": has_more}
+    body = pages.list_body([full_form(item) for item in items], has_more)
+    return body if items else body | {"first_id": "", "last_id": ""}  # This API allows no null here.
 
 
 def full_form(item: Json) -> Json:

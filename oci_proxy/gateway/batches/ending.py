@@ -5,9 +5,9 @@ from collections.abc import Callable
 import structlog
 
 from oci_proxy.apis.batches.shapes import batch_error
-from oci_proxy.apis.files import DAY
 from oci_proxy.core.bulk import MESSAGE_RESULTS, Batch, StoredFile, new_id
 from oci_proxy.core.errors import ProxyError
+from oci_proxy.core.times import DAY
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.state.batches import PART, batch_row, close_batch, reread
 from oci_proxy.state.files import STORAGE, FileStore, add_file, due_row, row_of

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from oci_proxy.core.errors import BadRequest
+from oci_proxy.apis.fields import integer_in_text
 from oci_proxy.server.admin.handling import change, private, read_overlap, show
 from oci_proxy.server.body import read_json
 from oci_proxy.server.route import ADMIN_API, Route
@@ -81,8 +81,10 @@ async def delete_person(request: web.Request) -> web.Response:
 
 async def read_audit(request: web.Request) -> web.Response:
     """Read the audit log, newest first."""
-    limit, before = _number(request, "limit", audit.MAX_PAGE) or 100, _number(request, "before", 10**12)
-    only = {name: value for name in audit.FILTERS if (value := request.query.get(name))}
+    query = {name: value for name in ("limit", "before", *audit.FILTERS) if (value := request.query.get(name))}
+    limit = integer_in_text(query, "limit", 1, audit.MAX_PAGE) or 100
+    before = integer_in_text(query, "before", 1, 10**12)
+    only = {name: value for name, value in query.items() if name in audit.FILTERS}
     return await show(request, lambda registry: audit.page(registry.tx, limit, before, only))
 
 
@@ -91,14 +93,6 @@ async def get_openapi(request: web.Request) -> web.Response:
     from oci_proxy.server.admin.openapi import document
 
     return private(document(ROUTES))
-
-
-def _number(request: web.Request, name: str, highest: int) -> int | None:
-    if not (text := request.query.get(name)):
-        return None
-    if not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= highest):
-        raise BadRequest(f"'{name}' must be a whole number from 1 to {highest}.", name)
-    return int(text)
 
 
 ROUTES = tuple(

@@ -10,11 +10,11 @@ from aiohttp import web
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
+from oci_proxy.core.times import DAY, HOUR
 from oci_proxy.server.admin.own import own_usage
 from oci_proxy.server.console.replies import NO_STORE, private
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.state import periods, reports
-from oci_proxy.state.ledger import DAY, HOUR
 from oci_proxy.state.reports import Query, UsageRow
 from oci_proxy.state.usage_csv import as_csv
 

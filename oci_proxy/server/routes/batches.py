@@ -8,7 +8,7 @@ from aiohttp import web
 
 from oci_proxy.apis.batches import shapes
 from oci_proxy.apis.fields import invalid
-from oci_proxy.apis.files import list_body
+from oci_proxy.apis.pages import list_body
 from oci_proxy.core.bulk import Batch, new_id
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest, ProxyError

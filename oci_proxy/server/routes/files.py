@@ -2,8 +2,9 @@
 
 from aiohttp import web
 
-from oci_proxy.apis.fields import invalid, one_of
-from oci_proxy.apis.files import deleted_body, file_body, list_body, read_upload, whole_number
+from oci_proxy.apis.fields import integer_in_text, invalid, one_of
+from oci_proxy.apis.files import deleted_body, file_body, read_upload
+from oci_proxy.apis.pages import list_body
 from oci_proxy.core.bulk import MESSAGE_RESULTS, StoredFile, is_id, new_id
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.gateway.stored_media import why_missing
@@ -26,7 +27,7 @@ def read_paging(request: web.Request, default_limit: int) -> Paging:
         if query.get(name) and not is_id(query[name]):
             raise invalid(name, "must be an id from this list")
     return Paging(
-        whole_number(query, "limit", 1, MAX_PAGE) if "limit" in query else default_limit,
+        integer_in_text(query, "limit", 1, MAX_PAGE) or default_limit,
         query.get("after") or query.get("after_id") or query.get("page"),
         query.get("before_id"),
         one_of(dict(query), "order", ("asc", "desc")) != "asc",

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from oci_proxy.apis.agent_models import capabilities, codex_catalogue, plain_aliases
-from oci_proxy.apis.models import list_body
+from oci_proxy.apis.pages import list_body
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Json
 from oci_proxy.server.context import CALLER, GATEWAY, PEERS, RECORD
@@ -23,7 +23,7 @@ async def list_models(request: web.Request) -> web.Response:
             for alias in plain_aliases(model.definition)
             if "claude" in alias or "anthropic" in alias
         ]
-    body = list_body(listed)
+    body = list_body(listed, has_more=False)
     if "client_version" in request.query:  # Only Codex sends this.
         body["models"] = codex_catalogue([(model.definition, model.profile) for model in models])
     return json_response(body)
