@@ -17,6 +17,7 @@ from oci_proxy.core.errors import ConfigError
 from oci_proxy.process.listeners import tls_context
 from oci_proxy.settings import Settings, find_config, load_settings
 from oci_proxy.state.exposure import check_exposure
+from oci_proxy.state.files import make_bucket
 from oci_proxy.state.location import make_store, state_file
 from oci_proxy.state.store import StoreError
 from oci_proxy.upstream.account import check_credentials
@@ -42,6 +43,8 @@ def command(config: Path | None, host: str | None, port: int | None, live: bool,
     check_exposure(settings)
     tls_context(settings)
     make_store(settings.state, timeout=1).close()  # it needs its library and a good URL, and does not connect
+    if settings.files.bucket:
+        make_bucket(settings.files)
     catalog = Catalog(settings)  # it checks the models' defaults
     try:
         if live:

@@ -108,6 +108,15 @@ def _is_live(file: StoredFile, now: float) -> bool:
     return not file.expires_at or file.expires_at > now
 
 
+def make_bucket(settings: Files) -> Blobs:
+    """Does not connect yet."""
+    try:
+        from oci_proxy.state.bucket import BucketBlobs
+    except ImportError:
+        raise ConfigError("files.bucket needs the `s3` extra. In the checkout: pip install '.[s3]'") from None
+    return BucketBlobs(settings)
+
+
 class FileStore:
     """One worker's access to files. Nothing is opened until it is used."""
 
@@ -129,13 +138,7 @@ class FileStore:
     @cached_property
     def blobs(self) -> Blobs:
         """Raises ConfigError if a bucket lacks its library."""
-        if not self._place.bucket:
-            return FolderBlobs(self.folder)
-        try:
-            from oci_proxy.state.bucket import BucketBlobs
-        except ImportError:
-            raise ConfigError("files.bucket needs the `s3` extra. In the checkout: pip install '.[s3]'") from None
-        return BucketBlobs(self._place)
+        return make_bucket(self._place) if self._place.bucket else FolderBlobs(self.folder)
 
     @contextmanager
     def spool(self) -> Iterator[Spool]:

@@ -11,6 +11,7 @@ from tests.support.workspace import workspace, write  # noqa: F401
 
 FAST = {"name": "fast", "model_id": "xai.grok-4.3", "aliases": ["quick"]}
 BEARER = {"genai_key": "sk-a", "compartment_id": "ocid1.tenancy.oc1..a", "endpoint": "http://127.0.0.1:1"}
+BUCKET = {"bucket": "files", "endpoint": "http://127.0.0.1:1", "access_key_id": "a", "secret_access_key": "b"}
 
 
 @pytest.fixture
@@ -74,6 +75,7 @@ def test_a_mistake_fails_the_check(check, settings, message):
     [
         ({"state": "redis://127.0.0.1:1"}, "oci_proxy.state.valkey", "`valkey` extra"),
         ({"tracing": {"enabled": True}}, "opentelemetry.exporter.otlp.proto.http", "`otel` extra"),
+        ({"files": BUCKET}, "oci_proxy.state.bucket", "`s3` extra"),
     ],
 )
 def test_a_missing_extra_fails_the_check_as_it_fails_the_start(check, monkeypatch, settings, module, extra):
