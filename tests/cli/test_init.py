@@ -1,26 +1,17 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from oci_proxy.cli import main
 from oci_proxy.settings import find_config, load_settings
-
-ROOT = Path(__file__).parents[2]
-SHIPPED = {name: name for name in ("config.schema.json", "oci-proxy.service", "oci-proxy.socket")}
-SHIPPED["oci-proxy.yaml"] = "config.example.yaml"
+from tests.support.packaging import assert_holds_the_shipped_files, copy_source
 
 
 def init(*arguments):
     return CliRunner().invoke(main, ["init", *map(str, arguments)])
-
-
-def assert_holds_the_shipped_files(folder):
-    written = {path.name: path.read_bytes() for path in folder.iterdir()}
-    assert written == {name: (ROOT / "conf" / source).read_bytes() for name, source in SHIPPED.items()}
 
 
 def test_it_writes_the_shipped_files_into_a_new_folder(tmp_path):
@@ -54,10 +45,7 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
 @pytest.mark.slow
 def test_an_installed_wheel_holds_the_files(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    for folder in ("oci_proxy", "conf"):
-        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
+    copy_source(source)
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-compile"]
     subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *offline, "--target", site, source], check=True)
     shutil.rmtree(source)
