@@ -13,7 +13,7 @@ ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-upgrade test-systemd chaos chaos-short lint docs test-clients console-picture test-agents test-live fuzz bench bench-guard bench-quota bench-batch bench-cache bench-usage bench-loads pins clean
+.PHONY: run test test-slow test-install test-upgrade test-systemd chaos chaos-short lint docs test-clients console-picture test-agents test-live fuzz bench bench-guard bench-quota bench-batch bench-cache bench-usage bench-loads pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/oci-proxy demo --unless-configured $(ARGS)
@@ -23,6 +23,10 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -rfEs -n 2 -m slow $(ARGS)
+
+# Installs the wheel and a git URL into new environments, and runs every command there. Needs git and a package index.
+test-install: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -rfEs -n 3 --dist loadgroup tests/install/test_*.py $(ARGS)
 
 # Installs the released commit in .venv-released, and opens the state that it writes. Needs Redis or Valkey.
 test-upgrade: $(VENV)/.dev
