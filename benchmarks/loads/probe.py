@@ -11,7 +11,7 @@ from oci_proxy.process.worker import Worker
 from oci_proxy.settings import Settings
 
 INTERVAL = 0.01
-REPORTED = 0.03
+REPORTED = 0.015
 
 
 def _beat(before: float) -> None:
