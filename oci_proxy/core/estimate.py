@@ -64,7 +64,7 @@ def input_tokens(conversation: Conversation, *, cautious: bool = False) -> int:
                 texts.append(part.text)
             elif not isinstance(part, Media):
                 assert_never(part)
-            elif part.text is not None:
+            elif part.text:
                 texts.append(part.text)
             else:
                 by_size = 0 if part.kind == "image" else len(part.url) // URL_CHARACTERS_PER_TOKEN

@@ -14,6 +14,7 @@ from oci_proxy.core.errors import BadRequest
 
 SLICE_BYTES = 256 * 1024  # A pass over a large text goes in slices, since each holds the interpreter until it ends.
 _MAX_NESTED_DEPTH = 200  # orjson writes at most 255 levels, and the request around the object needs some.
+_MAX_PARSED_DEPTH = 1024  # orjson's own limit
 _CONTAINERS = frozenset({dict, list})
 _PAIR_BYTES = len(rb"\ud83d\ude00")
 # A valid pair matches too, so that neither half is mistaken for a lone surrogate.
@@ -80,6 +81,11 @@ def parse_request(body: bytes | bytearray, max_depth: int) -> tuple[Json, int]:
     if values is None:
         raise BadRequest(too_deep, code="request_too_complex")
     return document, values
+
+
+def count_values(document: Any) -> int:
+    """The values in a parsed array or object, at every depth."""
+    return _count_to_depth(document, _MAX_PARSED_DEPTH) or 0
 
 
 def _count_to_depth(document: Any, limit: int) -> int | None:

@@ -39,9 +39,13 @@ def is_inline_pdf(media: Media) -> bool:
     return is_inline and (media_type(media) == "application/pdf" or start.startswith("JVBERi0"))  # This is "%PDF-".
 
 
+def is_text_file(url: str) -> bool:
+    return url.startswith(_TEXT_TYPES)
+
+
 def plain_text(url: str) -> str | None:
     """The content of a text file in a data: URI, or None. Any model can read that as ordinary text."""
-    if not url.startswith(_TEXT_TYPES):
+    if not is_text_file(url):
         return None
     try:
         return base64.b64decode(url.partition(";base64,")[2]).decode("utf-8-sig") or None
@@ -50,7 +54,7 @@ def plain_text(url: str) -> str | None:
 
 
 def text_of(media: Media) -> str | None:
-    return media.text or plain_text(media.url)
+    return plain_text(media.url) if media.text is None else media.text or None
 
 
 def obstacle(media: Media, profile: Profile) -> str | None:

@@ -40,8 +40,10 @@ def decode(reply: Json, screening: GuardrailRequest) -> GuardrailResult:
             raise bad_reply("holds no verdict")
     if screening.injection:
         verdict.injection = float(results["promptInjection"]["score"])
-    for found in results.get("personallyIdentifiableInformation") or ():
-        text = found.get("text") or _text(screening)[found["offset"] : found["offset"] + found["length"]]
+    findings = results.get("personallyIdentifiableInformation") or ()
+    whole = "" if all(found.get("text") for found in findings) else _text(screening)
+    for found in findings:
+        text = found.get("text") or whole[found["offset"] : found["offset"] + found["length"]]
         if text:
             verdict.personal_data.append((str(text), str(found["label"])))
     return verdict

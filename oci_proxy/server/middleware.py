@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from oci_proxy.core.errors import ProxyError
+from oci_proxy.gateway.bodies import LARGE_BYTES
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.memory import Reservation
 from oci_proxy.gateway.pipeline import settle
 from oci_proxy.gateway.record import CLIENT_LEFT, RequestRecord
 from oci_proxy.gateway.service import Gateway
@@ -56,9 +59,22 @@ def request_middleware(gateway: Gateway, routes: Mapping[web.AbstractRoute, Rout
                 settle(gateway, caller, record)
         if not response.prepared:
             response.headers.update(reply_headers(record))
+            if type(response) is web.Response and (response.content_length or 0) > LARGE_BYTES:
+                await _send_counted(request, response, gateway.memory.reservation(caller.owner))
         return response
 
     return handle
+
+
+async def _send_counted(request: web.Request, response: web.Response, memory: Reservation) -> None:
+    """A large reply counts against `limits.memory_bytes` until its client has read it."""
+    memory.correct(2 * (response.content_length or 0))  # The connection's buffer has a copy.
+    try:
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write_eof()
+    finally:
+        memory.release()
 
 
 def _explained(request: web.Request, settings: Settings, routes: Iterable[Route], failure: Exception) -> Exception:

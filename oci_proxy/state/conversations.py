@@ -14,9 +14,10 @@ from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.core.times import DAY
 from oci_proxy.settings import Settings
 from oci_proxy.state import allowance
+from oci_proxy.state.bounded_reads import get_within
 from oci_proxy.state.executor import StoreExecutor
 from oci_proxy.state.response_items import ROW_OVERHEAD
-from oci_proxy.state.store import T, Transaction
+from oci_proxy.state.store import HEADER_SIZE, T, Transaction
 
 RENEWAL_SLACK = 1 / 7  # Rows outlive the retention by this share of it, so that few turns must write them all again.
 
@@ -57,9 +58,12 @@ class StoredConversation:
         return await self._executor.read(self._load)
 
     async def items(self, head: Head, ids: list[str]) -> list[Json]:
-        names = [self._item_name(head.items[item_id][0]) for item_id in ids]
-        rows = await self._executor.read(lambda tx: tx.get_many(names))
-        return [rows[name] for name in names if name in rows]  # One may have been deleted since the head was read.
+        def work(tx: Transaction) -> list[Json]:
+            sizes = {self._item_name(number): size for number, size in map(head.items.__getitem__, ids)}
+            rows = get_within(tx, sizes, self._settings.limits)
+            return [rows[name] for name in sizes if name in rows]  # One may have been deleted since the head was read.
+
+        return await self._executor.read(work)
 
     async def renew(self) -> Head:
         return (await self._change(lambda tx, head: None))[0]
@@ -147,8 +151,8 @@ class StoredConversation:
         allowance.charge(tx, self._owner, -head.size, head.until)
         head.until = tx.now + retention * (1 + RENEWAL_SLACK)
         allowance.charge(tx, self._owner, head.size, head.until)
-        for name, item in tx.get_many([self._item_name(number) for number, _ in head.items.values()]).items():
-            tx.put(name, item, expires=head.until)
+        for name, row in tx.fetch([self._item_name(number) for number, _ in head.items.values()]).items():
+            tx.put(name, row[HEADER_SIZE:], expires=head.until)
 
     def _item_name(self, number: int) -> str:
         return allowance.owned("conversation-item", self._owner, self.id, number)

@@ -150,6 +150,10 @@ def input_ids(items: list[Json], response_id: str, places: Iterable[int]) -> dic
     return ids
 
 
+def body_sizes(tx: Transaction, names: Iterable[str]) -> dict[str, int]:
+    return {name: size - 2 * ROW_OVERHEAD for name, (_, size) in rows_of(tx, "uses", names).items()}
+
+
 def load_items(tx: Transaction, listing: Listing) -> list[Json] | None:
     wanted = {name for _, name in listing}
     bodies = rows_of(tx, "body", wanted)

@@ -19,9 +19,12 @@ from urllib.parse import quote
 import orjson
 
 from oci_proxy.core.conversation import Json
+from oci_proxy.settings import Limits
+from oci_proxy.state.bounded_reads import get_within
 from oci_proxy.state.response_items import (
     ROW_OVERHEAD,
     Contents,
+    body_sizes,
     digest,
     input_ids,
     input_listings,
@@ -105,8 +108,8 @@ def load(tx: Transaction, name: str, cutoff: float) -> Json | None:
     return {**turn["response"], "output": output, **{field: bodies[body] for field, body in turn["shared"].items()}}
 
 
-def conversation(tx: Transaction, name: str, cutoff: float, own_output: bool) -> tuple[list[Json], Listing] | None:
-    """The items of the whole chain, and the last turn's inputs; None if any part is missing."""
+def conversation(tx: Transaction, name: str, cutoff: float, own_output: bool) -> tuple[Listing, Listing] | None:
+    """The listing of the whole chain, and the last turn's inputs; None if any part is missing."""
     chain, head = [name], _live(tx, [name], cutoff).get(name)
     while head and head.ancestors:
         chain += reversed(head.ancestors)
@@ -119,20 +122,22 @@ def conversation(tx: Transaction, name: str, cutoff: float, own_output: bool) ->
     if (inputs := input_listings(tx, oldest_first)) is None:
         return None
     listing = [entry for turn, own in zip(oldest_first, inputs, strict=True) for entry in own + turn["output"]]
-    items = load_items(tx, listing)
-    return None if items is None else (items, inputs[-1])
+    return listing, inputs[-1]
 
 
-def find_items(tx: Transaction, owner: str, ids: list[str], cutoff: float) -> tuple[dict[str, Json], set[str]]:
+def find_items(
+    tx: Transaction, owner: str, ids: list[str], cutoff: float, limits: Limits
+) -> tuple[dict[str, Json], set[str]]:
     """The items that are known, and the turns that hold them."""
     by_name = {digest(owner, item_id): item_id for item_id in ids}
     places = rows_of(tx, "item", by_name)
     live = _live(tx, {turn for turn, _ in places.values()}, cutoff)
-    bodies = rows_of(tx, "body", {body for turn, body in places.values() if turn in live})
+    sizes = body_sizes(tx, {body for turn, body in places.values() if turn in live})
+    bodies = get_within(tx, {f"body/{body}": size for body, size in sizes.items()}, limits)
     found = {
-        by_name[name]: {"id": by_name[name], **bodies[body]}
+        by_name[name]: {"id": by_name[name], **bodies[f"body/{body}"]}
         for name, (turn, body) in places.items()
-        if turn in live and body in bodies
+        if turn in live and f"body/{body}" in bodies
     }
     return found, set(live)
 

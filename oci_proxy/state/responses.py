@@ -1,18 +1,19 @@
 """Stored responses, each scoped to the key that made it. A foreign id looks exactly like an unknown one."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.times import DAY
-from oci_proxy.settings.sections import StoredResponses
+from oci_proxy.settings.sections import Limits, StoredResponses
 from oci_proxy.state import response_rows as rows
 from oci_proxy.state.executor import StoreExecutor
 from oci_proxy.state.expiry import trusted_time
-from oci_proxy.state.response_items import digest
+from oci_proxy.state.response_items import body_sizes, digest, load_items
+from oci_proxy.state.row_shapes import Listing
 from oci_proxy.state.store import Store, StoreError, T, Transaction, transact
 
 GUARDS = ["responses"]
@@ -67,31 +68,55 @@ class ResponseStore:
         """Every item of the chain through this response, oldest first, or None. Renews the conversation."""
         name = digest(owner, response_id)
 
+        def read(tx: Transaction) -> list[Json] | None:
+            found = rows.conversation(tx, name, self._cutoff(tx.now), own_output=True)
+            return load_items(tx, found[0]) if found else None
+
         def job(store: Store) -> list[Json] | None:
-            found = self._read(store, lambda tx: rows.conversation(tx, name, self._cutoff(tx.now), own_output=True))
-            if found:
+            if (items := self._read(store, read)) is not None:
                 self._try_write(store, lambda tx: rows.renew(tx, [name], tx.now))
-            return found[0] if found else None
+            return items
 
         return await self._run_in_turn(owner, job)
 
-    async def input_items(self, owner: str, response_id: str) -> list[Json] | None:
-        """The history without this response's own output."""
+    async def input_items(
+        self,
+        owner: str,
+        response_id: str,
+        choose: Callable[[list[Json]], list[Json]] = list,
+        reserve: Callable[[int], Awaitable[None]] | None = None,
+    ) -> list[Json] | None:
+        """The history without this response's own output, or a page of it.
+
+        `choose` gets a stand-in with an `id` for each item, in the store's thread. Only those that it returns are
+        loaded, and only once `reserve` has been awaited with their bytes.
+        """
         name = digest(owner, response_id)
 
-        def job(store: Store) -> list[Json] | None:
+        def find(store: Store) -> tuple[Listing, int] | None:
             found = self._read(store, lambda tx: rows.conversation(tx, name, self._cutoff(tx.now), own_output=False))
-            if found:
-                self._try_write(store, lambda tx: rows.index_inputs(tx, owner, name, found[1]))
-            return found[0] if found else None
+            if not found:
+                return None
+            self._try_write(store, lambda tx: rows.index_inputs(tx, owner, name, found[1]))
+            chosen = choose([{"id": item_id, "body": body} for item_id, body in found[0]])
+            sizes = self._read(store, lambda tx: body_sizes(tx, {one["body"] for one in chosen}))
+            return [(one["id"], one["body"]) for one in chosen], sum(sizes.get(one["body"], 0) for one in chosen)
 
-        return await self._run_in_turn(owner, job)
+        if not (page := await self._run_in_turn(owner, find)):
+            return None
+        listing, size = page
+        if reserve:
+            await reserve(size)
+        return await self._run_in_turn(owner, lambda store: self._read(store, lambda tx: load_items(tx, listing)))
 
-    async def items(self, owner: str, ids: list[str]) -> dict[str, Json]:
-        """Those of the items that are known. Renews the responses that hold them."""
+    async def items(self, owner: str, ids: list[str], limits: Limits | None = None) -> dict[str, Json]:
+        """Those of the items that are known, or a 400 if they pass the limits. Renews the responses that hold them."""
+
+        def read(tx: Transaction) -> tuple[dict[str, Json], set[str]]:
+            return rows.find_items(tx, owner, ids, self._cutoff(tx.now), limits or Limits())
 
         def job(store: Store) -> dict[str, Json]:
-            found, holders = self._read(store, lambda tx: rows.find_items(tx, owner, ids, self._cutoff(tx.now)))
+            found, holders = self._read(store, read)
             if holders:
                 self._try_write(store, lambda tx: rows.renew(tx, holders, tx.now))
             return found

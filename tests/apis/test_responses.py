@@ -1,6 +1,6 @@
 import pytest
 
-from oci_proxy.apis.responses import ResponsesWriter, decode, item_page, with_ids
+from oci_proxy.apis.responses import ItemPage, ResponsesWriter, decode, with_ids
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Media, OutputFormat, Thought, ToolCall, ToolChoice, Turn
 from oci_proxy.core.errors import BadRequest, ProxyError
@@ -219,6 +219,11 @@ def test_a_failure_never_hands_over_a_half_written_call(status, code):
     assert (error["code"], error["message"], error["error"]["message"]) == ("ours", "Gone.", "Gone.")
     assert failed["response"]["error"] == {"code": code, "message": "Gone."}
     assert failed["response"]["output"][0]["status"] == "incomplete"
+
+
+def item_page(items, response_id, query):
+    page = ItemPage(response_id, query)
+    return page.body(page.choose(items))
 
 
 def test_pages_reach_every_item_once_though_ids_repeat():

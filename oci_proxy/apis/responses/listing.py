@@ -20,11 +20,21 @@ def with_ids(items: list[Json], response_id: str) -> list[Json]:
     return list(named.values())
 
 
-def item_page(items: list[Json], response_id: str, query: Mapping[str, str]) -> Json:
-    """One page of a response's input items."""
-    listed = {item["id"]: item for item in with_ids(items, f"{response_id}_listed")}
-    ids, has_more = page_of(list(listed), query)
-    return list_body([listed[item_id] for item_id in ids], has_more)
+class ItemPage:
+    """One page of a response's input items. It is chosen by their ids, so that the others need not be loaded."""
+
+    def __init__(self, response_id: str, query: Mapping[str, str]) -> None:
+        self._response_id = response_id
+        self._query = query
+        self._has_more = False
+
+    def choose(self, items: list[Json]) -> list[Json]:
+        listed = {item["id"]: item for item in with_ids(items, f"{self._response_id}_listed")}
+        ids, self._has_more = page_of(list(listed), self._query)
+        return [listed[item_id] for item_id in ids]
+
+    def body(self, chosen: list[Json]) -> Json:
+        return list_body(chosen, self._has_more)
 
 
 def page_of(ids: list[str], query: Mapping[str, str]) -> tuple[list[str], bool]:

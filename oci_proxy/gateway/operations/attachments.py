@@ -5,8 +5,19 @@ from dataclasses import dataclass
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.conversation import Media, Turn
 from oci_proxy.core.errors import ProxyError
-from oci_proxy.fitting.media import first_obstacle, is_inline_pdf, media_in, newest_media, obstacle, refusal
+from oci_proxy.fitting.media import (
+    first_obstacle,
+    is_inline_pdf,
+    is_text_file,
+    media_in,
+    newest_media,
+    obstacle,
+    plain_text,
+    refusal,
+)
+from oci_proxy.gateway.bodies import COPIES, WIDE_COPIES
 from oci_proxy.gateway.caller import Caller
+from oci_proxy.gateway.memory import Reservation
 from oci_proxy.gateway.pdfs import PdfReader, PdfText
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.snapshot import ConfigSnapshot
@@ -32,8 +43,12 @@ class Attachments:
         if not attached:
             return models
         await self.read_files(attached)
-        if name := models[0].definition.media_model:
-            models = await self._choose(turns, models, self._route(name))
+        name = models[0].definition.media_model
+        others = self._route(name) if name else []
+        if self.record.memory and self.record.memory.is_large:
+            await self._read_text_files(attached, [*models, *others], self.record.memory)
+        if others:
+            models = await self._choose(turns, models, others)
         newest = newest_media(turns)
         if problem := first_obstacle(newest, models[0].profile):
             raise refusal(problem, models[0].name, self._way_out(newest))
@@ -50,6 +65,21 @@ class Attachments:
             if read.notice != "text" and _needs_text(pdf, models[0]):
                 self.record.adjusted["messages.pdf"] = read.notice
 
+    async def _read_text_files(self, attached: list[Media], models: list[ServedModel], memory: Reservation) -> None:
+        """Decodes once, off the loop, the files whose text a model or its guardrails may need."""
+        files = [media for media in attached if is_text_file(media.url)]
+        if not any(model.definition.guardrails for model in models):
+            files = [media for media in files if any(_needs_text(media, model) for model in models)]
+        if not files:
+            return
+        size, limit = sum(len(media.url) for media in files) * 3 // 4, self.config.settings.limits.text_bytes
+        if size > limit:
+            problem = f"The request's text files hold more than {limit} bytes (limits.text_bytes)."
+            raise ProxyError(413, problem, code="request_too_large")
+        await memory.add((COPIES + WIDE_COPIES) * size)
+        for media, text in zip(files, await memory.offload(_texts_in, files), strict=True):
+            media.text = text
+
     async def _read(self, pdfs: list[Media]) -> list[PdfText]:
         limits = self.config.settings.limits
         return await self.pdfs.read_all([pdf.url for pdf in pdfs], limits.pdf_pages, limits.pdf_timeout) if pdfs else []
@@ -59,7 +89,7 @@ class Attachments:
         # It keeps the request through the tool calls that answer the user's message.
         asked_at = next((at for at in range(len(turns) - 1, -1, -1) if turns[at].role == "user"), 0)
         current = media_in(turns[asked_at:])
-        if not others or first_obstacle(current, others[0].profile):
+        if first_obstacle(current, others[0].profile):
             return own
         if not first_obstacle(current, own[0].profile):
             pdfs = [pdf for pdf in current if is_inline_pdf(pdf) and _needs_text(pdf, own[0])]
@@ -84,5 +114,10 @@ class Attachments:
         return f"Send the message without it, or to a model that takes it: {', '.join(able[:MAX_NAMED_MODELS])}."
 
 
-def _needs_text(pdf: Media, model: ServedModel) -> bool:
-    return bool(model.definition.prompt_format or obstacle(pdf, model.profile))
+def _texts_in(files: list[Media]) -> list[str]:
+    """A file that holds no text gets an empty one, so that it is not decoded again."""
+    return [plain_text(media.url) or "" for media in files]
+
+
+def _needs_text(media: Media, model: ServedModel) -> bool:
+    return bool(model.definition.prompt_format or obstacle(media, model.profile))

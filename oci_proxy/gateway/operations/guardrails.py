@@ -1,21 +1,19 @@
 """OCI Guardrails: verdicts on content, and a model's option to screen its prompts."""
 
-import re
-from collections import Counter
-from dataclasses import replace
-
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.billing import Charge
-from oci_proxy.core.conversation import Conversation, Media, Part, Thought, ToolCall
+from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.tasks import FLAG_THRESHOLD, GuardrailRequest, GuardrailResult
-from oci_proxy.fitting.media import text_of
+from oci_proxy.fitting.masking import masked, texts_of
 from oci_proxy.formats import guardrails
 from oci_proxy.gateway.dispatch import Dispatcher
+from oci_proxy.gateway.offload import offload
 from oci_proxy.settings import ModelDefinition, Profile
 from oci_proxy.settings.models import Guardrails
 
 GUARDRAILS = "oci-guardrails"
+LARGE_FINDINGS = 200  # Compiling a pattern for more would hold up the loop.
 
 
 def guardrails_model(upstreams: frozenset[str] = frozenset()) -> ServedModel:
@@ -43,9 +41,10 @@ async def screen(
     dispatcher: Dispatcher, model: ServedModel, rules: Guardrails, conversation: Conversation
 ) -> Conversation:
     """Raise if the prompt is blocked, or cannot be judged. Else return it, masked if the rules say so."""
+    record = dispatcher.record
     judging = guardrails_model(model.upstreams)  # the prompt goes only where the model would take it
     # The operator's own instructions often read like an injection, so only what comes from outside is judged.
-    outside = GuardrailRequest(_texts(conversation, ("user", "tool")), rules.language)
+    outside = GuardrailRequest(await offload(record, texts_of, conversation, ("user", "tool")), rules.language)
     outside.harm, outside.injection = rules.harmful_content == "block", rules.prompt_injection == "block"
     if outside.content and (outside.harm or outside.injection):
         verdict = await judge(dispatcher, judging, outside)
@@ -54,7 +53,7 @@ async def screen(
         if verdict.injection >= FLAG_THRESHOLD:
             raise _blocked("a prompt injection")
 
-    everything = _texts(conversation, ("system", "user", "assistant", "tool"))
+    everything = await offload(record, texts_of, conversation, ("system", "user", "assistant", "tool"))
     if rules.personal_data == "allow" or not everything:
         return conversation
     screening = GuardrailRequest(everything, rules.language, personal_data=rules.personal_data_types)
@@ -63,61 +62,11 @@ async def screen(
         return conversation
     if rules.personal_data == "block":
         raise _blocked(f"personal data ({', '.join(sorted({kind for _, kind in found}))})")
-    dispatcher.record.adjusted["personal_data"] = "masked"
-    return _masked(conversation, everything, found)
+    record.adjusted["personal_data"] = "masked"
+    if record.memory:
+        record.memory.is_large |= len(found) > LARGE_FINDINGS
+    return await offload(record, masked, conversation, everything, found)
 
 
 def _blocked(what: str) -> BadRequest:
     return BadRequest(f"The prompt was blocked: OCI Guardrails found {what} in it.", "messages", "content_filter")
-
-
-def _text_of(part: Part) -> str | None:
-    match part:
-        case str():
-            return part
-        case Thought():
-            return part.text
-        case ToolCall():
-            return part.arguments
-        case Media():
-            return text_of(part)
-
-
-def _texts(conversation: Conversation, roles: tuple[str, ...]) -> list[str]:
-    parts = (part for turn in conversation.turns if turn.role in roles for part in turn.parts)
-    return [text for part in parts if (text := _text_of(part))]
-
-
-def _inside_word(match: re.Match[str]) -> bool:
-    """As "Al" is in "Also". Scripts without case may have no spaces either, so they never count."""
-    text, (start, end) = match.string, match.span()
-    borders = [(text[at - 1], text[at]) for at in (start, end) if 0 < at < len(text)]
-    return match[0].isalpha() and any(
-        (left.islower() and right.islower()) or (left.isupper() and (right.islower() or right.isupper()))
-        for left, right in borders
-    )
-
-
-def _masked(conversation: Conversation, texts: list[str], found: list[tuple[str, str]]) -> Conversation:
-    # By text, not by offset: OCI does not say whether it counts characters or UTF-16 units.
-    kinds = dict(found)
-    pattern = re.compile("|".join(map(re.escape, sorted(kinds, key=len, reverse=True))))
-    alone = Counter(match[0] for text in texts for match in pattern.finditer(text) if not _inside_word(match))
-    # Where OCI found a word more often than it stands alone, it also meant a place inside a longer one.
-    anywhere = Counter(text for text, _ in found) - alone
-
-    def label(match: re.Match[str]) -> str:
-        return f"[{kinds[match[0]]}]" if match[0] in anywhere or not _inside_word(match) else match[0]
-
-    def mask(part: Part) -> Part:
-        text = _text_of(part)
-        if text is None:
-            return part
-        text = pattern.sub(label, text)
-        if type(part) is ToolCall:
-            return replace(part, arguments=text)
-        return Thought(text) if type(part) is Thought else text
-
-    return replace(
-        conversation, turns=[replace(turn, parts=list(map(mask, turn.parts))) for turn in conversation.turns]
-    )

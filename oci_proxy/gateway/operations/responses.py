@@ -74,7 +74,7 @@ async def decode_with_history(
 
 
 async def load_referenced(gateway: Gateway, caller: Caller, record: RequestRecord, ids: list[str]) -> dict[str, Json]:
-    load = partial(gateway.state.responses.items, caller.owner, ids)
+    load = partial(gateway.state.responses.items, caller.owner, ids, gateway.settings.limits)
     return await load_stored(gateway, caller, record, load, partial(measure_references, ids))
 
 

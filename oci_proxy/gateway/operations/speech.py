@@ -17,6 +17,8 @@ from oci_proxy.settings import Settings
 from oci_proxy.upstream.failover import Target
 from oci_proxy.upstream.replies import read_bytes
 
+BYTES_PER_CHARACTER = 3200  # A second of speech has about 15 characters, and 48,000 bytes of raw samples.
+
 
 class Speak(Operation):
     """Reads a text aloud. Its reply is a file, which the sink gets as `content` and `media_type`."""
@@ -30,6 +32,8 @@ class Speak(Operation):
     async def prepare(self, models: list[ServedModel], settings: Settings) -> list[ServedModel]:
         self._request = audio.decode_speech(models[0].with_defaults(self._body), self._record.adjusted)
         self._voice(models[0])
+        if self._record.memory:
+            await self._record.memory.add(BYTES_PER_CHARACTER * len(self._request.text))
         return models
 
     def worst_case(self, models: list[ServedModel]) -> list[Charge]:

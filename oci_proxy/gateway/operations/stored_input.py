@@ -15,6 +15,7 @@ from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.settings import Limits
+from oci_proxy.state.bounded_reads import too_many_bytes, too_many_values
 
 T = TypeVar("T")
 MAX_ECHO_BYTES = 8_000_000
@@ -45,13 +46,10 @@ async def load_stored(
         return loaded
     values, text_bytes = await asyncio.to_thread(measure, loaded)
     limits, memory = gateway.settings.limits, reservation_of(gateway, caller, record)
-    for size, limit, unit, name in (
-        (text_bytes, limits.request_bytes, "bytes", "request_bytes"),
-        (values, limits.json_values, "values", "json_values"),
-    ):
-        if size > limit:
-            problem = f"The stored items that this request uses hold more than {limit} {unit} (limits.{name})."
-            raise BadRequest(problem, code="request_too_large")
+    if text_bytes > limits.request_bytes:
+        raise too_many_bytes(limits)
+    if values > limits.json_values:
+        raise too_many_values(limits)
     memory.is_large |= text_bytes > LARGE_BYTES or values > LARGE_VALUES
     if memory.try_resize(needed := memory.size + bytes_held(values, text_bytes)):
         return loaded

@@ -9,7 +9,7 @@ from oci_proxy.apis.fields import filled, invalid, optional
 from oci_proxy.apis.responses.listing import list_body, page_of
 from oci_proxy.apis.responses.request import checked_items, read_metadata
 from oci_proxy.core.conversation import Json
-from oci_proxy.gateway.bodies import reservation_of
+from oci_proxy.gateway.bodies import COPIES, reservation_of
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.responses import conversation_of, load_referenced
 from oci_proxy.server.body import read_json
@@ -83,7 +83,7 @@ async def _new_items(request: web.Request, body: Json) -> list[Json]:
 
 async def _read_items(request: web.Request, conversation: StoredConversation, head: Head, ids: list[str]) -> list[Json]:
     memory = reservation_of(request.app[GATEWAY], request[CALLER], request[RECORD])
-    await memory.add(2 * sum(head.items[item_id][1] for item_id in ids))
+    await memory.add(COPIES * sum(head.items[item_id][1] for item_id in ids))
     return await conversation.items(head, ids)
 
 

@@ -10,6 +10,7 @@ from oci_proxy.apis.responses.compaction import CompactedHistoryWriter, as_trigg
 from oci_proxy.core import sse
 from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.gateway import background
+from oci_proxy.gateway.bodies import COPIES, reservation_of
 from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.compacting import Respond
 from oci_proxy.gateway.operations.decoding import decode
@@ -82,11 +83,14 @@ async def delete_response(request: web.Request) -> web.Response:
 
 
 async def list_input_items(request: web.Request) -> web.Response:
-    response_id = request.match_info["id"]
-    items = await request.app[GATEWAY].state.responses.input_items(request[CALLER].owner, response_id)
+    gateway, caller, response_id = request.app[GATEWAY], request[CALLER], request.match_info["id"]
+    page, memory = responses.ItemPage(response_id, request.query), reservation_of(gateway, caller, request[RECORD])
+    items = await gateway.state.responses.input_items(
+        caller.owner, response_id, page.choose, lambda size: memory.add(COPIES * size)
+    )
     if items is None:
         raise _not_found(request, response_id)
-    return json_response(responses.item_page(items, response_id, request.query))
+    return json_response(page.body(items))
 
 
 async def _serve(request: web.Request, operation: Operation) -> web.StreamResponse:

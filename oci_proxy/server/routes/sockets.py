@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 import orjson
@@ -15,7 +15,8 @@ from oci_proxy.apis.openai import error_body
 from oci_proxy.core import sse
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
-from oci_proxy.gateway.bodies import LARGE_BYTES, parse_body
+from oci_proxy.gateway.bodies import parse_body
+from oci_proxy.gateway.memory import Reservation
 from oci_proxy.gateway.pipeline import settle
 from oci_proxy.gateway.record import CLIENT_LEFT, RequestRecord
 from oci_proxy.gateway.socket_turns import ChainCache, SocketTurns
@@ -23,6 +24,7 @@ from oci_proxy.server.access import allows_origin, authenticate
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.server.replies import reply_headers
 from oci_proxy.server.route import Route
+from oci_proxy.server.socket_intake import SocketIntake
 from oci_proxy.settings import Settings
 
 CHAINS = web.AppKey("chains", ChainCache)
@@ -47,7 +49,8 @@ async def open_socket(request: web.Request) -> web.StreamResponse:
     await socket.prepare(request)
     record.status = socket.status
     settle(gateway, request[CALLER], record)
-    await _Session(request, socket).run()
+    if request.transport:
+        await _Session(request, socket, request.transport).run()
     return socket
 
 
@@ -67,15 +70,24 @@ def _stopping() -> ProxyError:
     return ProxyError(503, problem, code="shutting_down", headers={"Retry-After": "1"})
 
 
+@dataclass(slots=True)
+class _Message:
+    data: bytes
+    memory: Reservation | None = None  # what a large one has held since it began to arrive
+
+
 class _Session:
     """Runs a socket's turns in order. It reads on meanwhile, to answer pings and to notice that the client left."""
 
-    def __init__(self, request: web.Request, socket: "web.WebSocketResponse[bool]") -> None:
+    def __init__(
+        self, request: web.Request, socket: "web.WebSocketResponse[bool]", transport: asyncio.Transport
+    ) -> None:
         self._request = request
         self._socket = socket
         self._gateway = request.app[GATEWAY]
         self._turns = SocketTurns(self._gateway, request.app[CHAINS])
-        self._waiting: asyncio.Queue[bytes] = asyncio.Queue(MAX_WAITING_TURNS)
+        self._waiting: asyncio.Queue[_Message] = asyncio.Queue(MAX_WAITING_TURNS)
+        self._intake = SocketIntake(transport, self._gateway, request[CALLER].owner, self._waiting.join)
         self._ends = time.monotonic() + LIFETIME
 
     async def run(self) -> None:
@@ -86,20 +98,27 @@ class _Session:
             reading.cancel()
             answering.cancel()
             ending = asyncio.gather(*tasks, return_exceptions=True)
-            ending.add_done_callback(lambda _: self._turns.close())
+            ending.add_done_callback(lambda _: self._let_go())
             await ending
         if not answering.cancelled():
             with suppress(ConnectionError):
                 await self._socket.close(code=answering.result())
 
+    def _let_go(self) -> None:
+        self._turns.close()
+        self._intake.close()
+        while not self._waiting.empty():
+            if memory := self._waiting.get_nowait().memory:
+                memory.release()
+
     async def _read(self) -> None:
         async for message in self._socket:
             if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
                 return
-            if len(message.data) > LARGE_BYTES:  # It has no reservation until its turn, so only one may wait.
-                await self._waiting.join()
-            await self._waiting.put(message.data)
-            del message
+            turn = _Message(message.data)
+            await self._waiting.put(turn)
+            turn.memory = self._intake.take()
+            del message, turn
 
     async def _answer(self) -> WSCloseCode:
         idle_since = time.monotonic()
@@ -109,28 +128,32 @@ class _Session:
                 error = ProxyError(400, problem, code="websocket_connection_limit_reached")
                 await SocketSink(self._request, self._socket).refuse(error)
                 return WSCloseCode.OK
+            if self._waiting.empty() and (failure := self._intake.problem):
+                await SocketSink(self._request, self._socket).refuse(failure)
+                return WSCloseCode.TRY_AGAIN_LATER
             if time.monotonic() - idle_since > self._gateway.settings.limits.client_idle_timeout:
                 return WSCloseCode.OK
             try:
                 async with asyncio.timeout(CHECK_INTERVAL):
-                    data = await self._waiting.get()
+                    message = await self._waiting.get()
             except TimeoutError:
                 continue
-            if await self._run_turn(data) == 401:
+            if await self._run_turn(message) == 401:
                 return WSCloseCode.POLICY_VIOLATION
-            del data
+            del message
             self._waiting.task_done()
             idle_since = time.monotonic()
         return WSCloseCode.SERVICE_RESTART
 
-    async def _run_turn(self, data: bytes) -> int:
+    async def _run_turn(self, message: _Message) -> int:
         """Returns the turn's status."""
-        gateway, record = self._gateway, RequestRecord("responses")
+        gateway, record = self._gateway, RequestRecord("responses", memory=message.memory)
         caller = replace(self._request[CALLER], key=None, team=None)
         sink = SocketSink(self._request, self._socket)
         try:
             await authenticate(self._request, gateway, "key", caller, record)
-            body = await parse_body(gateway, caller, record, data)
+            body = await parse_body(gateway, caller, record, message.data)
+            message.data = b""  # A turn can last minutes.
             sink.lane = _lane_of(body)
             if body.get("type") != "response.create":
                 raise invalid("type", "must be response.create")
