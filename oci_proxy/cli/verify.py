@@ -24,10 +24,10 @@ from oci_proxy.verify.exchange import Exchange
 from oci_proxy.verify.overrides import models_section
 from oci_proxy.verify.probe import Given, Probe
 from oci_proxy.verify.probes import PROBES
-from oci_proxy.verify.session import Patience, Session
+from oci_proxy.verify.session import Session, Waits
 from oci_proxy.verify.trial import MODELS_AT_ONCE, Finding, Trial, matching, plan, run_all
 
-PATIENCE = Patience()
+WAITS = Waits()
 OVERRIDES, CAPTURES = "overrides.yaml", "captures.jsonl"
 COLOURS = {"agrees": "green", "differs": "red", "cautious": "yellow", "noted": None, "unknown": "yellow"}
 
@@ -151,7 +151,7 @@ async def _run(
     settings: Settings, chosen: UpstreamSettings, trials: list[Trial], scrubber: Scrubber, path: Path
 ) -> int:
     upstream = await _signed_in(settings, chosen)
-    session = Session(upstream, PATIENCE, partial(_say, err=True))
+    session = Session(upstream, WAITS, partial(_say, err=True))
     try:
         with path.open("wb", buffering=0) as file:
 
@@ -171,8 +171,8 @@ def _say(text: str, *, err: bool = False, colour: str | None = None) -> None:
 
 def _print_plan(trials: Sequence[Trial], upstream: UpstreamSettings) -> None:
     for trial in trials:
-        _say(f"{trial.most_calls:>5}  {trial.model.name}")
-    total = sum(trial.most_calls for trial in trials)
+        _say(f"{trial.max_calls:>5}  {trial.model.name}")
+    total = sum(trial.max_calls for trial in trials)
     _say(f"This takes at most {total} paid calls on the upstream {upstream.name}, and retries of any that fail.")
     if not upstream.project_id:
         _say("Hosted tools are left out, since the upstream has no `project_id`.")

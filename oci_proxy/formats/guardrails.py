@@ -30,7 +30,8 @@ def encode(screening: GuardrailRequest) -> Json:
 def decode(reply: Json, screening: GuardrailRequest) -> GuardrailResult:
     """Read the verdict.
 
-    A check that is missing from the reply is an error, so that unchecked content never passes as clean.
+    A score that is missing from the reply is an error, so that unchecked content never passes as clean. Personal data
+    has no score, and its list may be absent when none was found.
     """
     results, verdict = reply["results"], GuardrailResult()
     if screening.harm:

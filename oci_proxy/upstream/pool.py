@@ -117,9 +117,8 @@ class Pool:
         """Each model has its own rotation: in a shared one, two that alternate would each keep to one upstream."""
         credits = self._credits.pop(model, None)
         if credits is None:
-            credits = next(
-                reversed(self._credits.values()), Counter()
-            ).copy()  # A new model continues the last rotation.
+            # A new model continues the last rotation.
+            credits = next(reversed(self._credits.values()), Counter()).copy()
             if len(self._credits) >= MAX_MODELS:
                 del self._credits[next(iter(self._credits))]
         self._credits[model] = credits

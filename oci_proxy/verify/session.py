@@ -24,7 +24,7 @@ class Throttled(Inconclusive):
 
 
 @dataclass(frozen=True, slots=True)
-class Patience:
+class Waits:
     """How long a session waits, in seconds."""
 
     throttles: tuple[float, ...] = (5, 20, 65, 65)  # OCI's quotas count by the minute.
@@ -39,12 +39,12 @@ class Session:
     def __init__(
         self,
         upstream: Upstream,
-        patience: Patience,
+        waits: Waits,
         tell: Callable[[str], None],
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
         self.calls = 0
-        self._upstream, self._patience, self._tell, self._sleep = upstream, patience, tell, sleep
+        self._upstream, self._waits, self._tell, self._sleep = upstream, waits, tell, sleep
 
     async def send(self, request: Request, model: str) -> Exchange:
         """A failure of OCI or of the network is tried once more, so that a passing one is not taken for a rule."""
@@ -54,27 +54,27 @@ class Session:
                 return exchange
         except (UpstreamError, TimeoutError):
             pass
-        await self._sleep(self._patience.failure)
+        await self._sleep(self._waits.failure)
         try:
             return await self._past_throttles(request, model)
         except UpstreamError as error:
             raise Inconclusive(error.message) from None
         except TimeoutError:
-            raise Inconclusive(f"OCI did not answer within {self._patience.call:g} s.") from None
+            raise Inconclusive(f"OCI did not answer within {self._waits.call:g} s.") from None
 
     async def _past_throttles(self, request: Request, model: str) -> Exchange:
-        waits = iter(self._patience.throttles)
+        pauses = iter(self._waits.throttles)
         while True:
             self.calls += 1
-            async with asyncio.timeout(self._patience.call):
+            async with asyncio.timeout(self._waits.call):
                 reply = await self._upstream.send(self._call(request))
                 exchange = await self._read(request, reply)
             if exchange.status != 429 or exchange.error.fault is not Fault.THROTTLED:
                 return exchange
-            if (wait := next(waits, None)) is None:
+            if (wait := next(pauses, None)) is None:
                 raise Throttled("OCI kept throttling this model.")
             asked = read_error(429, b"", reply.headers, time.time()).retry_after
-            wait = max(wait, min(asked or 0, self._patience.call))
+            wait = max(wait, min(asked or 0, self._waits.call))
             self._tell(f"OCI throttled {model}. Waiting {wait:g} s.")
             await self._sleep(wait)
 
@@ -91,7 +91,7 @@ class Session:
         content_type, data = reply.headers.get("content-type", ""), bytearray()
         has_finished = stayed_open = False
         try:
-            while chunk := await asyncio.wait_for(reply.read(), self._patience.open_stream if has_finished else None):
+            while chunk := await asyncio.wait_for(reply.read(), self._waits.open_stream if has_finished else None):
                 data += chunk
                 if len(data) > MAX_REPLY_BYTES:
                     raise Inconclusive(f"The reply is larger than {MAX_REPLY_BYTES} bytes.")

@@ -42,7 +42,7 @@ class Trial:
         self.overrides: Json = {}
         self._replies: dict[bytes, Exchange | Inconclusive] = {}
         asked = {probe.ask(subject).key for probe in self.probes}
-        self.most_calls = len(asked) + sum(probe.follow is not None for probe in self.probes)
+        self.max_calls = len(asked) + sum(probe.follow is not None for probe in self.probes)
 
     async def run(self, session: Session, record: Recorder) -> None:
         lacking: set[str] = set()
@@ -130,9 +130,8 @@ def matching(patterns: Sequence[str]) -> list[Probe]:
 
 def plan(models: Sequence[ServedModel], probes: Sequence[Probe], given: Given) -> list[Trial]:
     speaks = any(model.profile.kind == "speech" for model in models)
-    audio = dict.fromkeys(
-        ("wav", "mp3") if speaks else (), b""
-    )  # These stand in for the audio while calls are counted.
+    # These stand in for the audio while calls are counted.
+    audio = dict.fromkeys(("wav", "mp3") if speaks else (), b"")
     trials = [Trial(Subject(model, model.profile, given, audio), probes) for model in models]
     audio.clear()
     return [trial for trial in trials if trial.probes]

@@ -15,7 +15,7 @@ from oci_proxy.settings import Settings, load_settings
 from oci_proxy.upstream.client import Upstream
 from oci_proxy.verify.probe import Given
 from oci_proxy.verify.probes import PROBES
-from oci_proxy.verify.session import Patience, Session
+from oci_proxy.verify.session import Session, Waits
 from oci_proxy.verify.trial import matching, plan, run_all
 from tests.support.proxy import COHERE, COHERE_VISION, GEMINI, GPT_OSS, GROK, LLAMA, LLAMA_VISION
 from tests.support.workspace import workspace, write  # noqa: F401
@@ -24,7 +24,7 @@ GPT, QUICK_GROK, SPEECH = "openai.gpt-5.4", "xai.grok-4.20-non-reasoning", "xai.
 QWEN = {"name": "imported-qwen", "endpoint_id": "ocid1.generativeaiendpoint.oc1.us-chicago-1.importedqwen"}
 SWITCHES = [switch.name for switch in fields(Switches)]
 EVERYTHING = Given(True, True, True, "https://example.com/a.png", "https://example.com/mcp", "vs_ord_emulator")
-QUICK = Patience(throttles=(0, 0), failure=0)
+QUICK = Waits(throttles=(0, 0), failure=0)
 # For each model, the switches that change what it does. Any other switch is tried on Gemini.
 SHOWN_BY = {
     LLAMA: "repeat_calls whole_calls sglang_overflow results_in_order",
@@ -42,7 +42,7 @@ SHOWN_BY = {
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr(verify, "PATIENCE", QUICK)
+    monkeypatch.setattr(verify, "WAITS", QUICK)
 
 
 def bearer(oci):
@@ -51,14 +51,14 @@ def bearer(oci):
     return {"name": "main", "genai_key": "sk-emulator", "endpoint": oci.url, "control_endpoint": oci.url, **names}
 
 
-async def findings(oci, model, probes, patience=QUICK, sleep=asyncio.sleep):
+async def findings(oci, model, probes, waits=QUICK, sleep=asyncio.sleep):
     settings = Settings(upstreams=[bearer(oci)], models=[QWEN if model == QWEN["name"] else {"name": model}])
     given = replace(EVERYTHING, refused_prompt="EMULATE_UNSAFE")
     trials = plan(Catalog(settings).models(), matching(probes), given)
     upstream = Upstream(settings.upstreams[0], "asyncio", settings.limits, 2)
     try:
         await upstream.sign_in()
-        await run_all(trials, Session(upstream, patience, print, sleep), lambda *_: None, lambda _: None)
+        await run_all(trials, Session(upstream, waits, print, sleep), lambda *_: None, lambda _: None)
     finally:
         await upstream.aclose()
     return [finding for trial in trials for finding in trial.findings]
@@ -89,8 +89,8 @@ async def test_each_switch_is_found_on_and_off(oci, switch):
     seen = []
     for is_on in (False, True):
         oci.switches = Switches(**{switch: is_on})
-        patience = replace(QUICK, open_stream=0.1) if is_on and switch == "cohere_stays_open" else QUICK
-        found = await findings(oci, model, [switch], patience)
+        waits = replace(QUICK, open_stream=0.1) if is_on and switch == "cohere_stays_open" else QUICK
+        found = await findings(oci, model, [switch], waits)
         seen.append({one.probe.name: one.holds for one in found if one.probe.switch == switch})
     off, on = seen
     assert any(off[name] is False and on[name] is True for name in off), seen
@@ -135,11 +135,11 @@ async def test_throttles_are_waited_out_and_never_taken_for_a_rule(oci):
         waits.append(seconds)
 
     oci.script(Script(429), Script(429, headers={"Retry-After": "30"}), Script(503))
-    found = await findings(oci, LLAMA, ["option_seed"], Patience(), sleep)
+    found = await findings(oci, LLAMA, ["option_seed"], Waits(), sleep)
     assert waits == [5, 30, 2]
     assert {one.verdict for one in found} == {"agrees"}
     oci.set_quotas(Quota(2, "fixed", window=3600))
-    found = await findings(oci, LLAMA, ["option_*"], Patience(), sleep)
+    found = await findings(oci, LLAMA, ["option_*"], Waits(), sleep)
     assert waits[3:] == [5, 20, 65, 65]
     assert [one.verdict for one in found if one.probe.name.startswith("option")] == ["agrees"] + ["unknown"] * 7
 

@@ -18,7 +18,7 @@ OPTIONS = {
     "reasoning_effort": "reasoning",
 }
 # OCI keeps nothing, so a result that is not asked for at once is lost to later turns.
-_INCLUDES = {
+INCLUDES = {
     "web_search": "web_search_call.action.sources",
     "code_interpreter": "code_interpreter_call.outputs",
     "file_search": "file_search_call.results",
@@ -94,7 +94,7 @@ def _tools(conversation: Conversation) -> Json:
         return {}
     mode = "required" if forced else choice.mode
     request: Json = {"tools": tools, "tool_choice": {"type": "function", "name": choice.name} if choice.name else mode}
-    if include := sorted({_INCLUDES[tool.kind] for tool in hosted if tool.kind in _INCLUDES}):
+    if include := sorted({INCLUDES[tool.kind] for tool in hosted if tool.kind in INCLUDES}):
         request["include"] = include
     if limits := [tool.max_calls for tool in conversation.hosted if tool.max_calls is not None]:
         request["max_tool_calls"] = min(limits)

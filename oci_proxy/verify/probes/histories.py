@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from oci_proxy.core.conversation import Turn
 from oci_proxy.verify.exchange import Exchange
-from oci_proxy.verify.probe import Probe, adding, is_refused, removing, setting
+from oci_proxy.verify.probe import Probe, adding, is_refused, never, removing, setting
 from oci_proxy.verify.requests import HELLO, QUESTION, TIDE, calling, chat, has_messages, has_tools, is_generic, result
 
 _ONE, _TWO, _LONG = "call00001", "call00002", "call_".ljust(64, "0")
@@ -38,7 +38,7 @@ def _exchange(name: str, what: str, *turns: Turn, switch: str | None = None, rep
 PROBES = (
     replace(
         _exchange("result", "a call and its result", calling(_ONE), result(_ONE)),
-        assumed=lambda _: False,
+        assumed=never,
         gates="results",
     ),
     _exchange("parallel", "two calls in a turn", calling(_ONE, _TWO), result(_ONE), result(_TWO), repair="pair_calls"),

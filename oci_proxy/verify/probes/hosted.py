@@ -6,6 +6,7 @@ from functools import partial
 from urllib.parse import quote, urlsplit
 
 from oci_proxy.core.conversation import Json
+from oci_proxy.formats.responses.request import INCLUDES
 from oci_proxy.verify.exchange import Exchange, Inconclusive, Request, values_in
 from oci_proxy.verify.probe import Probe, Subject, answered, is_refused, never, removing, setting
 from oci_proxy.verify.requests import PORT, REASONING_LIMIT
@@ -18,11 +19,6 @@ _TASKS = {
     "code_interpreter": "Run code that prints 6 * 7.",
     "file_search": "Look in the files, and name one.",
     "mcp": "Call a tool of the probe server that only reads.",
-}
-_INCLUDES = {
-    "web_search": ["web_search_call.action.sources"],
-    "code_interpreter": ["code_interpreter_call.outputs"],
-    "file_search": ["file_search_call.results"],
 }
 
 
@@ -44,7 +40,7 @@ def _using(kind: str, subject: Subject, *items: Json, tool: Json | None = None, 
         "mcp": {"server_label": "probe", "server_url": subject.given.mcp_server, "require_approval": "always"},
     }
     tools = [{"type": kind, **own.get(kind, {}), **(tool or {})}]
-    included = {"include": _INCLUDES[kind]} if kind in _INCLUDES else {}
+    included = {"include": [INCLUDES[kind]]} if kind in INCLUDES else {}
     return _respond(subject, *(items or [_message(_TASKS[kind])]), tools=tools, **included, **fields)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from oci_proxy.core.conversation import Json
 from oci_proxy.settings import Profile
 from oci_proxy.verify.exchange import Exchange
-from oci_proxy.verify.probe import Fix, Probe, adding, is_refused, setting
+from oci_proxy.verify.probe import Fix, Probe, adding, is_refused, never, setting
 from oci_proxy.verify.requests import PORT, QUESTION, TIDE, chat, has_tools, is_chat
 
 _TEXT = {"type": "string"}
@@ -70,7 +70,7 @@ PROBES = (
         "It refuses an output schema.",
         is_chat,
         lambda s: chat(s, schema=PORT),
-        assumed=lambda _: False,
+        assumed=never,
         gates="output",
     ),
     Probe(

@@ -3,11 +3,11 @@
 import struct
 from functools import partial
 
+from oci_proxy.apis.audio import MAX_SPEECH_CHARACTERS
 from oci_proxy.formats import speech
 from oci_proxy.verify.exchange import Request
 from oci_proxy.verify.probe import Probe, Subject, answered, never
 
-MAX_CHARACTERS = 15_000
 _WORDS = "Low tide is at noon. "
 
 
@@ -67,9 +67,9 @@ PROBES = (
     Probe("speech_speed", "It refuses a speed.", _speaks, partial(speak, speed=1.2), switch="speech_refuses_speed"),
     Probe(
         "speech_long",
-        f"It refuses {MAX_CHARACTERS:,} characters.",
+        f"It refuses {MAX_SPEECH_CHARACTERS:,} characters.",
         lambda s: _speaks(s) and s.given.large,
-        lambda s: speak(s, input=(_WORDS * MAX_CHARACTERS)[:MAX_CHARACTERS], response_format="mp3"),
+        lambda s: speak(s, input=(_WORDS * MAX_SPEECH_CHARACTERS)[:MAX_SPEECH_CHARACTERS], response_format="mp3"),
         assumed=never,
     ),
 )
