@@ -80,6 +80,8 @@ async def test_the_azure_client(start_proxy, oci, deployment):
         ("/v1/images/generations", "OpenAI's Images API"),
         ("/openai/deployments/x/images/edits", "OpenAI's Images API"),
         ("/fine_tuning/jobs", "OpenAI's Fine-tuning API"),
+        ("/v1/webhook_endpoints", "OpenAI's Webhooks API"),
+        ("/v1/agents", "serve the Agents API"),
         ("/v1/v1/complete", "Anthropic's Text Completions API"),
     ],
 )
