@@ -60,8 +60,7 @@ class _Incoming:
                     if COPIES * len(self.data) > self._memory.size:
                         await self._reserve_more(deadline)
         except TimeoutError:
-            problem = f"took more than {limits.client_send_timeout:g} s to arrive (limits.client_send_timeout)"
-            raise ProxyError(408, f"The request {problem}.", code="request_timeout") from None
+            raise too_slow(limits) from None
         except (web.RequestPayloadError, HttpProcessingError, zlib.error):
             raise BadRequest("The request body is damaged, or does not match its Content-Encoding.") from None
 
@@ -93,6 +92,11 @@ async def _inflate(content: StreamReader) -> AsyncIterator[bytes]:
         await asyncio.sleep(0)
     if inflater.unused_data or await content.readany():
         raise zlib.error("more follows its end")
+
+
+def too_slow(limits: Limits) -> ProxyError:
+    problem = f"The request took more than {limits.client_send_timeout:g} s to arrive (limits.client_send_timeout)."
+    return ProxyError(408, problem, code="request_timeout")
 
 
 def _too_large(limits: Limits) -> ProxyError:

@@ -8,6 +8,7 @@ from aiohttp.http import HttpProcessingError
 from oci_proxy.apis.audio import Upload
 from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.gateway.bodies import LARGE_BYTES, reservation_of
+from oci_proxy.server.body import too_slow
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 
 MAX_FIELDS = 256
@@ -36,8 +37,7 @@ async def read_form(request: web.Request, max_file_bytes: int) -> tuple[Form, Up
         async with asyncio.timeout(limits.client_send_timeout):
             return await _read_parts(request, limit)
     except TimeoutError:
-        problem = f"took more than {limits.client_send_timeout:g} s to arrive (limits.client_send_timeout)"
-        raise ProxyError(408, f"The request {problem}.", code="request_timeout") from None
+        raise too_slow(limits) from None
     # aiohttp reports some flaws of a form with an assertion.
     except (web.RequestPayloadError, HttpProcessingError, ValueError, AssertionError, RuntimeError):
         raise BadRequest("The request body is not a valid multipart form with its text in UTF-8.") from None

@@ -11,10 +11,13 @@ from oci_proxy.apis import messages, openai
 from oci_proxy.core import sse
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
+from oci_proxy.gateway.operations.base import Operation
+from oci_proxy.gateway.pipeline import serve
 from oci_proxy.gateway.record import RequestRecord
-from oci_proxy.server.context import RECORD
+from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 
 MAX_NOTICES = 20
+NO_STORE = {"Cache-Control": "no-store"}
 _PLAIN_TEXT = re.compile(r"[\w./:-]{0,200}", re.ASCII)  # which a header takes as it is
 _STREAM_HEADERS = {
     "Content-Type": "text/event-stream; charset=utf-8",
@@ -36,6 +39,12 @@ class HttpSink:
     def is_backed_up(self) -> bool:
         transport = self._request.transport
         return not transport or transport.get_write_buffer_size() > 0
+
+    async def serve(self, operation: Operation) -> web.StreamResponse:
+        """Runs the operation, and returns its reply."""
+        request = self._request
+        await serve(request.app[GATEWAY], request[CALLER], operation, self, request[RECORD])
+        return self.response
 
     async def reply(self, body: Json) -> None:
         self.response = json_response(body)
@@ -73,6 +82,13 @@ class HttpSink:
 
 def json_response(body: Any, status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
+
+
+def private_response(body: Json, status: int = 200) -> web.Response:
+    """JSON that no cache may keep."""
+    response = json_response(body, status)
+    response.headers.update(NO_STORE)
+    return response
 
 
 def error_response(request: web.Request, error: ProxyError) -> web.Response:

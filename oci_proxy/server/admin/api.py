@@ -3,8 +3,9 @@
 from aiohttp import web
 
 from oci_proxy.apis.fields import integer_in_text
-from oci_proxy.server.admin.handling import change, private, read_overlap, show
+from oci_proxy.server.admin.handling import change, read_overlap, show
 from oci_proxy.server.body import read_json
+from oci_proxy.server.replies import private_response
 from oci_proxy.server.route import ADMIN_API, Route
 from oci_proxy.state import audit, people
 
@@ -92,7 +93,7 @@ async def get_openapi(request: web.Request) -> web.Response:
     """Get this document."""
     from oci_proxy.server.admin.openapi import document
 
-    return private(document(ROUTES))
+    return private_response(document(ROUTES))
 
 
 ROUTES = tuple(

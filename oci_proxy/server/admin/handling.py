@@ -7,23 +7,17 @@ from aiohttp import web
 from oci_proxy.core.conversation import Json
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY
-from oci_proxy.server.replies import json_response
+from oci_proxy.server.replies import private_response
 from oci_proxy.state.audit import Actor
 from oci_proxy.state.registry import Registry, require_known
 
 
-def private(body: Json, status: int = 200) -> web.Response:
-    response = json_response(body, status)
-    response.headers["Cache-Control"] = "no-store"
-    return response
-
-
 async def show(request: web.Request, work: Callable[[Registry], Json]) -> web.Response:
-    return private(await request.app[GATEWAY].keys.read(work, _actor(request)))
+    return private_response(await request.app[GATEWAY].keys.read(work, _actor(request)))
 
 
 async def change(request: web.Request, work: Callable[[Registry], Json], status: int = 200) -> web.Response:
-    return private(await request.app[GATEWAY].keys.change(work, _actor(request)), status)
+    return private_response(await request.app[GATEWAY].keys.change(work, _actor(request)), status)
 
 
 async def read_overlap(request: web.Request) -> object:

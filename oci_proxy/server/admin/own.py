@@ -7,9 +7,10 @@ from aiohttp import web
 from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.keys import PersonKey
-from oci_proxy.server.admin.handling import change, private, read_overlap, show
+from oci_proxy.server.admin.handling import change, read_overlap, show
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.replies import private_response
 from oci_proxy.server.route import Route
 from oci_proxy.state import people, periods, reports
 from oci_proxy.state.registry import TEAM_FIELDS
@@ -24,7 +25,7 @@ def own_usage(caller: Caller) -> dict[str, list[str]]:
 async def me(request: web.Request) -> web.Response:
     caller, sso = request[CALLER], request.app[GATEWAY].settings.sso
     is_person = isinstance(caller.key, PersonKey)
-    return private(
+    return private_response(
         {
             "kind": "person" if is_person else "key" if caller.key else "local",
             "name": caller.key_name,
@@ -47,7 +48,7 @@ async def usage(request: web.Request) -> web.Response:
         raise BadRequest(str(error), "period") from None
     wanted = reports.Query(start.timestamp(), end.timestamp(), groups, own_usage(caller))
     rows = await request.app[GATEWAY].state.report(wanted)
-    return private({"data": rows, "total": reports.total(rows)})
+    return private_response({"data": rows, "total": reports.total(rows)})
 
 
 async def list_keys(request: web.Request) -> web.Response:

@@ -16,8 +16,8 @@ from yarl import URL
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.gateway.keys import KeyRefused
 from oci_proxy.server.access import note_refusal
-from oci_proxy.server.admin.handling import private
 from oci_proxy.server.context import GATEWAY, RECORD
+from oci_proxy.server.replies import NO_STORE, private_response
 from oci_proxy.server.route import Route
 from oci_proxy.server.sign_on import CONSOLE_HEADER, SIGN_ON
 from oci_proxy.state import people
@@ -29,7 +29,7 @@ SIGN_IN_SECONDS = 600
 
 async def config(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
-    return private({"sso": bool(gateway.settings.sso.public_url), "keys_required": gateway.keys.are_required})
+    return private_response({"sso": bool(gateway.settings.sso.public_url), "keys_required": gateway.keys.are_required})
 
 
 async def login(request: web.Request) -> web.Response:
@@ -103,7 +103,7 @@ def _failed(request: web.Request, error: ProxyError) -> web.Response:
 
 
 def _redirect(location: str) -> web.Response:
-    return web.Response(status=303, headers={"Location": location, "Cache-Control": "no-store"})
+    return web.Response(status=303, headers={"Location": location} | NO_STORE)
 
 
 def _set_cookie(request: web.Request, response: web.Response, purpose: str, value: str, seconds: int) -> None:

@@ -10,8 +10,8 @@ from aiohttp import web
 from oci_proxy import __version__
 from oci_proxy.server.console import markdown, usage
 from oci_proxy.server.console.playground import play
-from oci_proxy.server.console.replies import private
 from oci_proxy.server.context import GATEWAY, PEERS
+from oci_proxy.server.replies import private_response
 from oci_proxy.server.route import Route
 from oci_proxy.state.location import state_file
 from oci_proxy.telemetry.budgets import read_budgets
@@ -41,7 +41,7 @@ async def static_file(request: web.Request) -> web.Response:
 
 async def about(request: web.Request) -> web.Response:
     """Every page asks for this every few seconds, to learn that the proxy still answers."""
-    return private({"version": __version__, "prefix": request.app[GATEWAY].settings.prefixes[0]})
+    return private_response({"version": __version__, "prefix": request.app[GATEWAY].settings.prefixes[0]})
 
 
 async def overview(request: web.Request) -> web.Response:
@@ -49,16 +49,16 @@ async def overview(request: web.Request) -> web.Response:
     now = time.time()
     status, traffic = await asyncio.gather(gather_status(peers), gather_traffic(peers, now))
     replica = None if state_file(settings.state) else socket.gethostname()
-    return private({"replica": replica, "caches": settings.cache.enabled, "now": now, **status, **traffic})
+    return private_response({"replica": replica, "caches": settings.cache.enabled, "now": now, **status, **traffic})
 
 
 async def errors(request: web.Request) -> web.Response:
-    return private(await gather_errors(request.app[PEERS], request.query.get("q", "")))
+    return private_response(await gather_errors(request.app[PEERS], request.query.get("q", "")))
 
 
 async def budgets(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
-    return private({"budgets": await read_budgets(gateway), "state_problem": gateway.state.problem})
+    return private_response({"budgets": await read_budgets(gateway), "state_problem": gateway.state.problem})
 
 
 ROUTES = (

@@ -7,7 +7,7 @@ from aiohttp import web
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.server.body import read_json
-from oci_proxy.server.console.replies import private
+from oci_proxy.server.replies import private_response
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 40  # Emphasis can nest without end, and JSON writers cannot.
@@ -17,7 +17,7 @@ async def markdown(request: web.Request) -> web.Response:
     text = (await read_json(request)).get("text")
     if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
         raise BadRequest(f"'text' must be a string of at most {MAX_CHARACTERS:,} characters.", "text")
-    return private({"nodes": await asyncio.to_thread(_parse, text)})
+    return private_response({"nodes": await asyncio.to_thread(_parse, text)})
 
 
 def _parse(text: str) -> list[Json]:

@@ -7,7 +7,6 @@ from oci_proxy.core import sse
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.gateway.operations.decoding import decode
-from oci_proxy.gateway.pipeline import serve
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.server.replies import HttpSink
@@ -18,9 +17,7 @@ async def play(request: web.Request) -> web.StreamResponse:
     body = await read_json(request) | {"stream": True, "stream_options": {"include_usage": True}}
     operation = await decode(gateway, caller, "chat", body, record)
     record.sent = []
-    sink = _RevealingSink(request)
-    await serve(gateway, caller, operation, sink, record)
-    return sink.response
+    return await _RevealingSink(request).serve(operation)
 
 
 class _RevealingSink(HttpSink):

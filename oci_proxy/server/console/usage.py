@@ -12,8 +12,8 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.times import DAY, HOUR
 from oci_proxy.server.admin.own import own_usage
-from oci_proxy.server.console.replies import NO_STORE, private
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.replies import NO_STORE, private_response
 from oci_proxy.state import periods, reports
 from oci_proxy.state.reports import Query, UsageRow
 from oci_proxy.state.usage_csv import as_csv
@@ -41,7 +41,7 @@ async def _answer(request: web.Request, query: Query) -> web.Response:
     rows = await gateway.state.report(replace(query, group_by=(unit, *query.group_by)))
     window = {"start": int(query.start) // HOUR * HOUR, "end": query.end, "times": list(times), "step": step}
     report = await asyncio.to_thread(_report, rows, query.group_by[0], times)
-    return private({**window, **report, "priced": bool(gateway.settings.prices or report["total"]["cost"])})
+    return private_response({**window, **report, "priced": bool(gateway.settings.prices or report["total"]["cost"])})
 
 
 def _query(request: web.Request) -> Query:

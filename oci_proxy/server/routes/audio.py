@@ -9,9 +9,8 @@ from oci_proxy.core.conversation import Json
 from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.speech import Speak
 from oci_proxy.gateway.operations.transcription import Transcribe
-from oci_proxy.gateway.pipeline import serve
 from oci_proxy.server.body import read_json
-from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.context import RECORD
 from oci_proxy.server.forms import read_form
 from oci_proxy.server.paths import with_deployment
 from oci_proxy.server.replies import HttpSink
@@ -29,10 +28,8 @@ class _TextSink(HttpSink):
 
 
 async def _speak(request: web.Request) -> web.StreamResponse:
-    body, record = with_deployment(request, await read_json(request)), request[RECORD]
-    sink = _FileSink(request)
-    await serve(request.app[GATEWAY], request[CALLER], Speak(body, record), sink, record)
-    return sink.response
+    body = with_deployment(request, await read_json(request))
+    return await _FileSink(request).serve(Speak(body, request[RECORD]))
 
 
 async def _transcribe(request: web.Request, *, translate: bool) -> web.StreamResponse:
@@ -45,8 +42,7 @@ async def _transcribe(request: web.Request, *, translate: bool) -> web.StreamRes
     record.adjusted |= generation.adjusted
     record.streamed, record.keeps_reply = generation.stream, True
     sink = _TextSink(request) if form.get("response_format", [])[-1:] == ["text"] else HttpSink(request)
-    await serve(request.app[GATEWAY], request[CALLER], Transcribe(generation, audio.TranscriptWriter()), sink, record)
-    return sink.response
+    return await sink.serve(Transcribe(generation, audio.TranscriptWriter()))
 
 
 ROUTES = (

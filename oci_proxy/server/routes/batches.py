@@ -17,7 +17,7 @@ from oci_proxy.gateway.end_users import end_user_of
 from oci_proxy.gateway.stored_media import why_missing
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
-from oci_proxy.server.replies import json_response
+from oci_proxy.server.replies import json_response, private_response
 from oci_proxy.server.route import Route
 from oci_proxy.server.routes.files import PAGE, read_paging
 from oci_proxy.server.uploads import receive_body, send_file
@@ -161,9 +161,7 @@ async def delete(request: web.Request) -> web.Response:
 
 async def list_all(request: web.Request) -> web.Response:
     found = await request.app[GATEWAY].state.files.db.read(lambda tx: batches.recent_batches(tx, SHOWN_TO_ADMINS))
-    response = json_response({"batches": [shapes.progress_body(batch) for batch in found]})
-    response.headers["Cache-Control"] = "no-store"
-    return response
+    return private_response({"batches": [shapes.progress_body(batch) for batch in found]})
 
 
 _BOTH = (("GET", "", list_own), ("GET", "/{id}", retrieve), ("POST", "/{id}/cancel", cancel))

@@ -5,10 +5,9 @@ from aiohttp import web
 from oci_proxy.apis import codex_search
 from oci_proxy.core.conversation import Json
 from oci_proxy.gateway.operations.decoding import decode
-from oci_proxy.gateway.pipeline import serve
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
-from oci_proxy.server.replies import HttpSink
+from oci_proxy.server.replies import HttpSink, json_response
 from oci_proxy.server.route import Route
 
 
@@ -25,10 +24,8 @@ async def _search(request: web.Request) -> web.StreamResponse:
     gateway, caller, record = request.app[GATEWAY], request[CALLER], request[RECORD]
     body = await read_json(request)
     if (search := codex_search.as_response_request(body)) is None:
-        return web.json_response(codex_search.reply_body(body, None))
-    sink = _SearchSink(request, body)
-    await serve(gateway, caller, await decode(gateway, caller, "responses", search, record), sink, record)
-    return sink.response
+        return json_response(codex_search.reply_body(body, None))
+    return await _SearchSink(request, body).serve(await decode(gateway, caller, "responses", search, record))
 
 
 ROUTES = (Route("POST", "/alpha/search", _search, "search", metered=True),)
