@@ -1,11 +1,14 @@
 """`oci-proxy usage`: prints the ledger. It only reads, so the server need not be running."""
 
+import gc
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from datetime import datetime
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import click
@@ -21,6 +24,7 @@ from oci_proxy.state.store import StoreError, Transaction, is_readable, run_work
 from oci_proxy.state.usage_csv import as_csv
 
 TIMEOUT = 5
+PAGE_ROWS = 500  # They are printed together, so that a long report is never in memory whole.
 UNPRICED = "unpriced"
 # The table leaves out any of these that is zero throughout.
 OPTIONAL_TITLES = {
@@ -82,17 +86,25 @@ def command(
     """Show requests, tokens and cost by team, key, end user, model, upstream or day."""
     start, end = choose_period(period, since, until)
     labels = ["hour", *group_by] if by_hour and "hour" not in group_by else group_by
-    rows = _read(load_settings(config).state, Query(start.timestamp(), end.timestamp(), labels, only))
-    for row in rows if "hour" in labels else ():
-        row["hour"] = time.strftime("%Y-%m-%dT%H:00:00Z", time.gmtime(row["hour"]))
+    location, unpriced = load_settings(config).state, 0
+    gc.freeze()  # What start-up has loaded stays, and searching it for garbage takes a tenth of a report's time.
+
+    def pages() -> Iterator[list[UsageRow]]:
+        nonlocal unpriced
+        for page in _read(location, Query(start.timestamp(), end.timestamp(), labels, only)):
+            unpriced += sum([row.get("unpriced_calls", 0) for row in page])
+            for row in page if "hour" in labels else ():
+                row["hour"] = time.strftime("%Y-%m-%dT%H:00:00Z", time.gmtime(row["hour"]))
+            yield page
+
     if form == "json":
-        click.echo(orjson.dumps(rows, option=orjson.OPT_INDENT_2))
+        _print_json(pages())
     elif form == "csv":
-        click.echo(as_csv(rows, labels), nl=False)
+        _print_csv(pages(), labels)
     else:
         beginning = "the beginning" if start == periods.EPOCH else f"{start:%Y-%m-%d %H}:00"
-        click.echo(_as_table(rows, labels, f"from {beginning} to {end:%Y-%m-%d %H:%M} UTC"))
-    if unpriced := sum(row.get("unpriced_calls", 0) for row in rows):
+        _print_table(pages(), labels, f"from {beginning} to {end:%Y-%m-%d %H:%M} UTC")
+    if unpriced:
         advice = "`--group-by model` shows which models need one in `prices`."
         click.echo(f"The cost leaves out calls that had no price: {unpriced:,}. {advice}", err=True)
 
@@ -106,13 +118,13 @@ def choose_period(
         raise click.UsageError(str(error)) from None
 
 
-def _read(location: str | None, query: Query) -> list[UsageRow]:
-    def report(tx: Transaction) -> list[UsageRow]:
+def _read(location: str | None, query: Query) -> Iterator[list[UsageRow]]:
+    def report(tx: Transaction) -> Iterator[UsageRow]:
         if not tx.version:
             raise click.ClickException(f"{store.place} is empty: no proxy has used it. {missing}")
         if not is_readable(tx.version):
             raise StoreError("it has an older format, which `oci-proxy serve` upgrades when it starts")
-        return reports.report(tx, query)
+        return reports.iter_report(tx, query)
 
     missing = "Give the server's config with --config, and run this as the server's user; `state` names the store."
     path = state_file(location)
@@ -120,7 +132,9 @@ def _read(location: str | None, query: Query) -> list[UsageRow]:
         try:
             if path and not path.exists():
                 raise click.ClickException(f"There is no state file at {path}. {missing}")
-            return store.transact(lambda tx: run_work(report, tx), ())
+            rows = store.transact(lambda tx: run_work(report, tx), ())
+            while page := list(islice(rows, PAGE_ROWS)):
+                yield page
         except (StoreError, OSError) as error:
             cause = error.cause if isinstance(error, StoreError) else error
             barred = path and not os.access(path.parent, os.W_OK)
@@ -128,32 +142,58 @@ def _read(location: str | None, query: Query) -> list[UsageRow]:
             raise click.ClickException(f"{store.place}: cannot be read: {cause}.{advice}") from None
 
 
-def _as_table(rows: list[UsageRow], labels: list[str], period: str) -> str:
+def _print_json(pages: Iterable[list[UsageRow]]) -> None:
+    has_begun = False
+    for page in pages:
+        items = orjson.dumps(page, option=orjson.OPT_INDENT_2).removeprefix(b"[").removesuffix(b"\n]")
+        click.echo((b"," if has_begun else b"[") + items, nl=False)
+        has_begun = True
+    click.echo("\n]" if has_begun else "[]")
+
+
+def _print_csv(pages: Iterator[list[UsageRow]], labels: list[str]) -> None:
+    """As bytes, so that the file is UTF-8 and holds every name exactly, whatever the terminal takes."""
+    click.echo(as_csv(next(pages, []), labels).encode(), nl=False)
+    for page in pages:
+        click.echo(as_csv(page, labels, has_header=False).encode(), nl=False)
+
+
+def _print_table(pages: Iterable[list[UsageRow]], labels: list[str], period: str) -> None:
     """As wide as it needs to be. It is laid out here, since rich takes a millisecond for each row."""
     from rich.cells import cell_len
 
-    if not rows:
-        return f"No usage {period}."
-    total = reports.total(rows)
-    titles = TITLES | {column: title for column, title in OPTIONAL_TITLES.items() if total[column]}
+    titles = {name: name.title() for name in labels} | TITLES | OPTIONAL_TITLES | {"cost": "Cost"}
+    widths = list(map(len, titles.values()))
+    figures = [*TITLES, *OPTIONAL_TITLES]
+    shown = cache(lambda name: re.sub(".", _printable, name, flags=re.S) or "-")
 
-    def line(names: Sequence[str], row: UsageRow) -> list[str]:
-        printable = [name if name.isprintable() else re.sub(".", _printable, name, flags=re.S) for name in names]
-        counts = [f"{row[column]:,}" if column in row else "" for column in titles]
-        return [*printable, *counts, UNPRICED if row["cost"] is None else f"{row['cost']:,.6f}"]
+    def measured(rows: list[UsageRow]) -> str:
+        """Its columns as one text, which takes little memory until all the widths are known."""
+        columns = [[shown(row[name]) for row in rows] for name in labels]
+        columns += [[f"{row[name]:,}" if name in row else "" for row in rows] for name in figures]
+        columns.append([UNPRICED if row["cost"] is None else f"{row['cost']:,.6f}" for row in rows])
+        for at, column in enumerate(columns):
+            widths[at] = max(widths[at], *map(cell_len if at < len(labels) else len, set(column)))
+        return "\n".join(map("\t".join, columns))
 
-    lines = [[*map(str.title, labels), *titles.values(), "Cost"]]
-    lines += [line([row[name] or "-" for name in labels], row) for row in rows]
-    lines.append(line(["Total", *[""] * (len(labels) - 1)], total))
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-    def aligned(cells: list[str]) -> str:
-        left = [
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(cells[: len(labels)], widths, strict=False)
+    texts, sums = [], []
+    for page in pages:
+        texts.append(measured(page))
+        sums.append(reports.total(page))
+    if not texts:
+        click.echo(f"No usage {period}.")
+        return
+    total = reports.total(sums)
+    texts.append(measured([total | dict.fromkeys(labels, " ") | {labels[0]: "Total"}]))
+    padded = cache(lambda cell, width: cell + " " * (width - cell_len(cell)))
+    click.echo(f"Usage {period}\n")
+    for text in ["\n".join(titles.values()), *texts]:
+        columns = [
+            [padded(cell, width) if name in labels else cell.rjust(width) for cell in column.split("\t")]
+            for name, width, column in zip(titles, widths, text.split("\n"), strict=True)
+            if name not in OPTIONAL_TITLES or total[name]
         ]
-        return "  ".join([*left, *map(str.rjust, cells[len(labels) :], widths[len(labels) :])])
-
-    return "\n".join([f"Usage {period}\n", *map(aligned, lines)])
+        click.echo("\n".join(map("  ".join, zip(*columns, strict=True))))
 
 
 def _printable(character: re.Match[str]) -> str:

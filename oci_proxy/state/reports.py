@@ -1,15 +1,19 @@
 """Adds up the ledger, for `oci-proxy usage` and the console alike.
 
-A month can hold a million rows, so they are read in pages, and each group's are parsed and summed in bulk.
+A month can hold a million rows, so they are read in pages, and each group's are parsed and summed in bulk. A row
+that is alone in its group stays as it was stored until its turn to be printed, which takes far less memory.
 """
 
 import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import zip_longest
+from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -31,7 +35,8 @@ from oci_proxy.state.store import MAX_TIME, StoreError, Transaction
 GROUPS = ("team", "key", "user", "model", "upstream", "day", "hour")
 FORMAT_1_WIDTH = COST + 1
 PAGE_ROWS = 2000  # few enough that a report never holds up a server
-MAX_UNSUMMED_ROWS = 100_000
+MAX_UNSUMMED_ROWS = 50_000
+FEW_ROWS = 8  # Up to this many are summed sooner row by row than column by column.
 MAX_REMEMBERED_LABELS = 100_000
 
 UsageRow = dict[str, Any]
@@ -39,6 +44,10 @@ UsageRow = dict[str, Any]
 
 `cost` is None if nothing in the row had a price. A row of format 1's usage alone lacks what that did not record.
 """
+
+
+_Names = tuple[Any, ...]  # the values of a group's labels, or of its day and hour
+_Sums = dict[_Names, Counts | bytes]  # by the values of the labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,18 +62,26 @@ class Query:
 
 def report(tx: Transaction, query: Query) -> list[UsageRow]:
     """A row for each group, sorted by its labels."""
-    totals: dict[tuple[Any, ...], Counts] = {}
+    return list(iter_report(tx, query))
+
+
+def iter_report(tx: Transaction, query: Query) -> Iterator[UsageRow]:
+    """Has read the store when it returns, and makes each row when it is asked for."""
+    by_time: defaultdict[_Names, _Sums] = defaultdict(dict)
     sorter = _Sorter(query)
-    try:
+    units = [name for name in query.group_by if name not in sorter.names]
+    with _damage_explained(), ThreadPoolExecutor(1, "usage-sums") as thread:
+        # One page is summed while the store, which needs no lock of Python's, finds the next.
+        summing = thread.submit(sorter.flush)
         for prefix, start, end in _slices(tx, query):
             when = {"hour": start, "day": time.strftime("%Y-%m-%d", time.gmtime(start))}
-            for labels, counts in _sum_slice(tx, sorter, prefix, start, end):
-                by_name = when | dict(zip(sorter.names, labels, strict=True))
-                group = tuple([by_name[name] for name in query.group_by])
-                totals[group] = _add(totals[group], counts) if group in totals else counts
-    except (ValueError, TypeError):
-        raise StoreError("it holds a damaged row (of the kind 'usage')") from None
-    return [dict(zip(query.group_by, group, strict=True)) | _figures(totals.pop(group)) for group in sorted(totals)]
+            sums, labels_at = by_time[tuple(when[unit] for unit in units)], len(f"{prefix}{start:012d}/")
+            for page in tx.pages(prefix, f"{start:012d}", f"{end:012d}", PAGE_ROWS):
+                summing.result()
+                summing = thread.submit(sorter.add, sums, *page, labels_at)
+        summing.result()
+        sorter.flush()
+    return _in_order(by_time, units, sorter.names, query.group_by)
 
 
 def total(rows: Sequence[UsageRow]) -> UsageRow:
@@ -73,13 +90,54 @@ def total(rows: Sequence[UsageRow]) -> UsageRow:
 
 
 def _figures(counts: Counts) -> UsageRow:
-    figures: UsageRow = dict(zip(COLUMNS, counts, strict=False))
-    figures["cost"] = None if figures.get("unpriced_calls") and not counts[COST] else round(counts[COST], 9)
-    return figures
+    return _with_cost(dict(zip(COLUMNS, counts, strict=False)))
 
 
-def _add(one: Counts, other: Counts) -> Counts:
-    return [a + b for a, b in zip_longest(one, other, fillvalue=0)]
+def _with_cost(row: UsageRow) -> UsageRow:
+    row["cost"] = None if row.get("unpriced_calls") and not row["cost"] else round(row["cost"], 9)
+    return row
+
+
+@contextmanager
+def _damage_explained() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError):
+        raise StoreError("it holds a damaged row (of the kind 'usage')") from None
+
+
+def _in_order(
+    by_time: dict[_Names, _Sums], units: list[str], names: list[str], group_by: Sequence[str]
+) -> Iterator[UsageRow]:
+    """Each group's place is one number, with a digit for each label, since numbers sort far sooner than names."""
+    groups = {labels for sums in by_time.values() for labels in sums}
+    values = {unit: {when[at] for when in by_time} for at, unit in enumerate(units)}
+    values |= {name: {labels[at] for labels in groups} for at, name in enumerate(names)}
+    digits, weight = {}, 1
+    for name in reversed(group_by):
+        digits[name] = {value: rank * weight for rank, value in enumerate(sorted(values[name]))}
+        weight *= len(values[name])
+
+    def place(labels: list[str], of: _Names) -> int:
+        return sum([digits[label][value] for label, value in zip(labels, of, strict=True)])
+
+    places = {labels: place(names, labels) for labels in groups}
+    found = []
+    while by_time:
+        when, sums = by_time.popitem()
+        offset = place(units, when)
+        found += [(offset + places[labels], when, labels, counts) for labels, counts in sums.items()]
+    found.sort(key=itemgetter(0), reverse=True)
+    blank, fields = dict.fromkeys([*group_by, *COLUMNS]), [*units, *names, *COLUMNS]
+    with _damage_explained():
+        while found:
+            _, when, labels, counts = found.pop()
+            counts = _parsed(counts)
+            row = blank.copy()
+            row.update(zip(fields, (*when, *labels, *counts), strict=False))
+            for column in COLUMNS[len(counts) :]:
+                del row[column]
+            yield _with_cost(row)
 
 
 class _Sorter(dict[bytes, list[bytes]]):
@@ -87,10 +145,12 @@ class _Sorter(dict[bytes, list[bytes]]):
 
     def __init__(self, query: Query) -> None:
         self.names = [name for name in query.group_by if name in Labels._fields]
-        self.groups: defaultdict[tuple[Any, ...], list[bytes]] = defaultdict(list)  # by width, then labels
-        self.unwanted: list[bytes] = []
+        self._groups: defaultdict[tuple[int, _Names], list[bytes]] = defaultdict(list)  # by width and labels
+        self._unwanted: list[bytes] = []
         self._places = [Labels._fields.index(name) for name in self.names]
         self._only = [(Labels._fields.index(name), patterns) for name, patterns in query.only.items() if patterns]
+        self._sums: _Sums = {}  # where the gathered rows go
+        self._unsummed = 0
 
     def __missing__(self, stored: bytes) -> list[bytes]:
         labels, width = orjson.loads(stored), len(COLUMNS)
@@ -98,19 +158,32 @@ class _Sorter(dict[bytes, list[bytes]]):
             key, model = labels
             labels, width = Labels(key, model, owner=key), FORMAT_1_WIDTH
         if self._only and not all(_matches(labels[place], patterns) for place, patterns in self._only):
-            rows = self.unwanted
+            rows = self._unwanted
         else:
-            rows = self.groups[width, *map(labels.__getitem__, self._places)]
+            rows = self._groups[width, tuple(map(labels.__getitem__, self._places))]
         if len(self) < MAX_REMEMBERED_LABELS:
             self[stored] = rows
         return rows
 
-    def sums(self) -> Iterator[tuple[Sequence[str], Counts]]:
-        self.unwanted.clear()
-        for group, rows in self.groups.items():
-            if rows:
-                yield group[1:], _sum_rows(rows, group[0])
-                rows.clear()
+    def add(self, sums: _Sums, names: list[bytes], values: list[bytes], labels_at: int) -> None:
+        if sums is not self._sums or self._unsummed >= MAX_UNSUMMED_ROWS:
+            self.flush()
+        self._sums, self._unsummed = sums, self._unsummed + len(names)
+        for name, value in zip(names, values, strict=True):
+            self[name[labels_at:]].append(value)
+
+    def flush(self) -> None:
+        sums, self._unsummed = self._sums, 0
+        self._unwanted.clear()
+        for (width, labels), rows in self._groups.items():
+            if not rows:
+                continue
+            is_whole = len(rows) == 1 and rows[0].count(b",") == width - 1
+            counts = rows[0] if is_whole else _sum_rows(rows, width)
+            if labels in sums:
+                counts = [a + b for a, b in zip_longest(_parsed(sums[labels]), _parsed(counts), fillvalue=0)]
+            sums[labels] = counts
+            rows.clear()
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
@@ -142,20 +215,19 @@ def _slices(tx: Transaction, query: Query) -> Iterator[tuple[str, int, int]]:
             yield prefix, first, start
 
 
-def _sum_slice(
-    tx: Transaction, sorter: _Sorter, prefix: str, start: int, end: int
-) -> Iterator[tuple[Sequence[str], Counts]]:
-    unsummed, labels_at = 0, len(f"{prefix}{start:012d}/")
-    for names, values in tx.pages(prefix, f"{start:012d}", f"{end:012d}", PAGE_ROWS):
-        for name, value in zip(names, values, strict=True):
-            sorter[name[labels_at:]].append(value)
-        if (unsummed := unsummed + len(names)) >= MAX_UNSUMMED_ROWS:
-            yield from sorter.sums()
-            unsummed = 0
-    yield from sorter.sums()
+def _parsed(counts: Counts | bytes) -> Counts:
+    if not isinstance(counts, bytes):
+        return counts
+    numbers: list[float] = orjson.loads(counts)
+    sum(numbers)  # Raises TypeError for anything but numbers.
+    return numbers if len(numbers) == len(COLUMNS) else _sum_rows([counts], FORMAT_1_WIDTH)
 
 
 def _sum_rows(rows: list[bytes], width: int) -> Counts:
+    if len(rows) <= FEW_ROWS and width != FORMAT_1_WIDTH:
+        counts = list(map(sum, zip(*map(orjson.loads, rows), strict=True)))
+        if len(counts) == width:
+            return counts
     numbers = orjson.loads(b"[%b]" % b",".join(rows).translate(None, b"[]"))
     if len(numbers) != width * len(rows):
         raise ValueError("A row has the wrong length.")
