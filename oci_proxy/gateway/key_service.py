@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import structlog
 
 from oci_proxy.core.conversation import Json
-from oci_proxy.core.errors import ProxyError
 from oci_proxy.gateway.caller import ANONYMOUS, Caller
 from oci_proxy.gateway.keys import KeyRefused, Keyring
 from oci_proxy.settings import Settings
@@ -40,6 +40,9 @@ class KeyService:
         self._reading = asyncio.Lock()
         self._last_read = 0.0  # when it began
         self._polling: asyncio.Task[None] | None = None
+        self._audited = audit.config_of(settings)  # the config that this worker last had on record
+        self._unaudited: audit.Via | None = "start"  # how the present one came, until it is on record
+        self._auditing = asyncio.Lock()
         self._rebuild()
 
     async def start(self) -> None:
@@ -47,6 +50,7 @@ class KeyService:
         if not self._has_read and is_absent(self._settings.state):  # A file that is not there holds no keys.
             self._has_read = True
             self._rebuild()
+        await self._audit_config()
         self._polling = asyncio.create_task(self._poll())
 
     async def aclose(self) -> None:
@@ -101,14 +105,24 @@ class KeyService:
         return result
 
     async def audit_reload(self, old: Settings, new: Settings) -> None:
-        if entries := audit.reload_entries(old, new):
-            try:
-                store = self._state.executor("keys", READ_DEADLINE)
-                if not await store.write(lambda tx: audit.append_reload(tx, entries, new), HEAD):
-                    return
-            except ProxyError:
-                log.error("audit_not_stored", entries=len(entries))
+        async with self._auditing:
+            self._unaudited = "reload"
+        await self._audit_config()
+        if self._unaudited and (entries := audit.config_entries(audit.config_of(old), audit.config_of(new), "reload")):
+            log.error("audit_not_stored", entries=len(entries))
             _log(entries)
+
+    async def _audit_config(self) -> None:
+        """While the store is down this does nothing, and each poll tries again."""
+        async with self._auditing:
+            if not (via := self._unaudited) or self.problem:
+                return
+            config, previous = audit.config_of(self._settings), self._audited
+            with suppress(StoreError):  # The executor has logged it.
+                store = self._state.executor("keys", READ_DEADLINE)
+                if await store.read(audit.recorded_config) != config:
+                    _log(await store.write(lambda tx: audit.append_config(tx, config, via, previous), HEAD))
+                self._audited, self._unaudited = config, None
 
     async def _read(self) -> None:
         known = self._directory
@@ -129,6 +143,7 @@ class KeyService:
             await asyncio.sleep(POLL_INTERVAL)
             try:
                 await self.refresh()
+                await self._audit_config()
             except Exception:
                 log.exception("keys_not_read")
 

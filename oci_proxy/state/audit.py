@@ -4,14 +4,13 @@ import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
-import orjson
-
 from oci_proxy.core.conversation import Json
 from oci_proxy.settings import Settings
 from oci_proxy.state.directory import moment
 from oci_proxy.state.store import Transaction
 
-PREFIX, COUNT, LAST_RELOAD = "audit/", "audit-count", "audit-reload"
+PREFIX, COUNT = "audit/", "audit-count"
+CONFIG = "audit-config"  # what the log last knew of the config
 MAX_ENTRIES = 50_000
 MAX_PAGE = 1000
 FILTERS = ("kind", "name", "actor")
@@ -19,7 +18,8 @@ MAX_SEARCHED = 5000  # entries that one filtered page looks at
 
 Action = Literal["create", "update", "rotate", "delete", "unlock"]
 Kind = Literal["key", "team", "person", "settings"]
-Via = Literal["api", "command", "reload", "sign-in"]
+Via = Literal["api", "command", "reload", "start", "sign-in"]
+Config = dict[tuple[Kind, str], Json]  # the audited fields, by kind and name
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,8 +62,8 @@ def page(tx: Transaction, limit: int, before: int | None, only: dict[str, str]) 
     return {"data": found, "next": last if last > oldest else None}
 
 
-def reload_entries(old: Settings, new: Settings) -> list[Json]:
-    before, after, actor = _audited(old), _audited(new), Actor("config", "reload")
+def config_entries(before: Config, after: Config, via: Via) -> list[Json]:
+    actor = Actor("config", via)
     entries = []
     for kind, name in before | after:
         if changes := differences(before.get((kind, name), {}), after.get((kind, name), {})):
@@ -76,24 +76,33 @@ def reload_entries(old: Settings, new: Settings) -> list[Json]:
     return entries
 
 
-def append_reload(tx: Transaction, entries: list[Json], new: Settings) -> bool:
-    """Every worker and replica reports the same reload, and only the first is recorded."""
-    mark = hashlib.sha256(orjson.dumps([entries, list(_audited(new).values())])).hexdigest()
-    if tx.get(LAST_RELOAD) == mark:
-        return False
-    tx.put(LAST_RELOAD, mark, expires=tx.now + 600)
+def recorded_config(tx: Transaction) -> Config | None:
+    row = tx.get(CONFIG)
+    return None if row is None else {(kind, name): fields for kind, name, fields in row}
+
+
+def append_config(tx: Transaction, config: Config, via: Via, previous: Config) -> list[Json]:
+    """Records how the config differs from the last one recorded, so that of many workers only the first adds entries.
+
+    `previous` stands in for that one in a store that has none.
+    """
+    recorded = recorded_config(tx)
+    entries = config_entries(recorded or previous, config, via)
+    if recorded != config:
+        tx.put(CONFIG, [[*place, fields] for place, fields in config.items()])
     for entry in entries:
         append(tx, entry)
-    return True
+    return entries
 
 
-def _audited(settings: Settings) -> dict[tuple[Kind, str], Json]:
-    audited: dict[tuple[Kind, str], Json] = {}
+def config_of(settings: Settings) -> Config:
+    audited: Config = {}
     for team in settings.teams:
         audited["team", team.name] = team.model_dump(mode="json", exclude_defaults=True)
     for key in settings.api_keys:
         fields = key.model_dump(mode="json", exclude_defaults=True, exclude={"key", "key_hash"})
-        audited["key", key.name] = fields | {"secret": key.digest.hex()}
+        # This is enough to notice a new secret, and too little to stand for it.
+        audited["key", key.name] = fields | {"secret": hashlib.sha256(key.digest).hexdigest()[:8]}
     audited["settings", "limits"] = settings.limits.model_dump(mode="json")
     audited["settings", "sso"] = settings.sso.model_dump(mode="json", exclude={"client_secret"})
     audited["settings", "access"] = {"allow_unauthenticated": settings.allow_unauthenticated}

@@ -10,7 +10,7 @@ from oci_proxy.state.store import BulkStore, Row, StoreError, is_current
 
 MARK = "oci_proxy_state"
 # What a running proxy writes by itself, which an import may overwrite without asking.
-HOUSEKEEPING = ("clock", "probe", "worker/", "expiry/", "lease/", "quota/")
+HOUSEKEEPING = ("clock", "probe", "audit-config", "worker/", "expiry/", "lease/", "quota/")
 
 
 class BadBackup(Exception):

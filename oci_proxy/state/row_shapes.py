@@ -78,6 +78,7 @@ SHAPES: dict[str, Any] = {
     },
     "audit": dict,
     "audit-count": int,
+    "audit-config": list[tuple[str, str, dict[str, Any]]],
     "sessions": dict[str, float],
     "file": StoredFile,
     "storage": tuple[int, int],

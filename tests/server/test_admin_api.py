@@ -292,6 +292,31 @@ async def test_the_audit_log_says_who_changed_what(proxy, start_proxy, monkeypat
     assert len(await proxy.gateway.state.executor("admin").read(lambda tx: tx.names(audit.PREFIX))) == 4
 
 
+async def test_edits_that_a_restart_applies_are_audited_once(start_proxy, location):  # noqa: F811
+    await start_proxy(state=location, api_keys=[ROOT_KEY, {"name": "ci", "key": "sk-one"}], teams=[{"name": "ops"}])
+    edited = {"api_keys": [ROOT_KEY, {"name": "ci", "key": "sk-two"}], "limits": {"request_timeout": 77}}
+    proxy, _ = await asyncio.gather(*(start_proxy(state=location, **edited) for _ in range(2)))
+    entries = (await admin(proxy, "GET", "audit")).json["data"]
+    assert [(one["via"], one["action"], one["name"], list(one["changes"])) for one in entries] == [
+        ("start", "update", "limits", ["request_timeout"]),
+        ("start", "rotate", "ci", []),
+        ("start", "delete", "ops", ["name"]),
+    ]
+
+
+async def test_a_reload_while_the_store_refuses_writes_is_audited_when_it_is_back(proxy, monkeypatch, logs):
+    def refuse(*_):
+        raise StoreError("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(audit, "append_config", refuse)
+        await reload(proxy, teams=[])
+    assert [line["event"] for line in logs if "audit" in line["event"]] == ["audit_not_stored", "audit"]
+    await until(lambda: [line["event"] for line in logs].count("audit") == 2)
+    (entry,) = (await admin(proxy, "GET", "audit")).json["data"]
+    assert (entry["via"], entry["action"], entry["name"]) == ("reload", "delete", "ops")
+
+
 async def test_a_refused_key_is_logged_with_its_address_and_name(proxy, logs):
     replaced, deleted = await make_key(proxy, "ann"), await make_key(proxy, "bob")
     await admin(proxy, "POST", "keys/ann/rotate")

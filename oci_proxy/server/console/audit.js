@@ -5,7 +5,7 @@ import { $, empty, fill, h, reload, table } from "./dom.js";
 import { when } from "./format.js";
 
 const VERBS = { create: "Created", update: "Changed", rotate: "Rotated", delete: "Deleted", unlock: "Unlocked" };
-const WAYS = { api: "by the API", command: "by a command", reload: "by a reload", "sign-in": "by signing in" };
+const WAYS = { api: "by the API", command: "by a command", start: "config at start", reload: "by a reload", "sign-in": "by signing in" };
 
 let befores = []; // Each step to older entries adds where its page begins.
 let filter;
