@@ -12,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 from oci_proxy.core.bulk import StoredFile
 from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.gateway.bodies import reservation_of
+from oci_proxy.gateway.pipeline import settle
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.server.forms import MAX_FIELD_BYTES, MAX_FIELDS, read_field
 from oci_proxy.server.replies import reply_headers
@@ -127,10 +128,17 @@ async def send_file(request: web.Request, file: StoredFile) -> web.StreamRespons
     await response.prepare(request)
     if request.method != "HEAD":
         await response.write(first)
+        unsent = file.size - len(first)
         try:
             async for piece in pieces:
                 await response.write(piece)
-        except StoreError:  # The client sees a body that is shorter than its length.
+                unsent -= len(piece)
+            if unsent > 0:
+                raise StoreError("it holds only a part of this file")
+        except StoreError as error:
+            # The 200 has been sent, so the client learns of it from a body that is shorter than its length.
+            record.fail(error, expose_internals=False)
+            settle(gateway, request[CALLER], record)
             if request.transport:
                 request.transport.abort()
     return response

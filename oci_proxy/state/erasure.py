@@ -3,6 +3,7 @@
 It works in many small transactions, so that a running proxy is never held up, and it can be run again after a failure.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from oci_proxy.state.store import Store, T, Transaction, transact
 
 ERASED_USER = "(erased)"
 PAGE_ROWS = 200
+STORED_TEAM_ID = re.compile("team_[0-9a-f]{20}")
 # The kinds of row of a conversation and of a background response. The first is the head, and the id is in each name.
 CONVERSATION = ("conversation", "conversation-item")
 BACKGROUND = ("background", "background-response", "background-events")
@@ -114,6 +116,10 @@ class Eraser:
         """An entry does not say who asked, so every cache that the subject may have written to is emptied."""
         stored = self._read(lambda tx: directory.read_all(tx, directory.TEAMS))
         teams = self._teams | {team.owner for team in stored if team.name in self._teams}
+        if any(teams):
+            # The ledger has only a deleted team's name, and its cache only its id. Nobody can use any such cache.
+            owners = {allowance.owner_in(name) for page in pages(self._store, "team-cache/") for name in page}
+            teams |= set(filter(STORED_TEAM_ID.fullmatch, owners)) - {team.owner for team in stored}
         scopes = [("cache", owner) for owner in self._owners] + [("team-cache", team) for team in teams if team]
         for kind, owner in scopes:
             for page in pages(self._store, f"{allowance.owned(kind, owner)}/"):

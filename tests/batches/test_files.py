@@ -2,10 +2,12 @@ import base64
 import json
 import time
 
+import aiohttp
 import anthropic
 import pytest
 
 from oci_proxy.state.batches import due_rows, remove_due
+from oci_proxy.state.store import StoreError
 from tests.support.batches import ANTHROPIC, upload
 from tests.support.proxy import LLAMA, LLAMA_VISION
 
@@ -41,6 +43,21 @@ async def test_anthropic_uploads_pages_downloads_and_deletes(proxy):
         assert (await files.delete(made[0].id)).type == "file_deleted"
         with pytest.raises(anthropic.NotFoundError):
             await files.retrieve_metadata(made[0].id)
+
+
+@pytest.mark.parametrize("fails", [True, False], ids=["the store fails", "the file was cut short"])
+async def test_a_download_that_breaks_off_is_recorded_as_a_failure(proxy, monkeypatch, fails):
+    async def read_half(name):
+        yield b"ha"
+        if fails:
+            raise StoreError("the bucket went away")
+
+    file, ended = (await upload(proxy, b"half", "a.txt", DATA)).json, []
+    monkeypatch.setattr(proxy.gateway.state.files.blobs, "read", read_half)
+    proxy.gateway.observers.append(lambda _, record: ended.append((record.status, record.error.code)))
+    with pytest.raises(aiohttp.ClientError):
+        await proxy.get(f"/v1/files/{file['id']}/content")
+    assert ended == [(503, "state_unavailable")]
 
 
 async def test_a_name_is_only_text(proxy, stored, tmp_path):

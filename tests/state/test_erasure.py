@@ -128,6 +128,21 @@ async def test_a_stored_keys_history_is_found_by_its_id(start_proxy, config, era
     assert "history records: 1" in await asyncio.to_thread(erase, "--key", key["id"], "--yes")
 
 
+async def test_a_deleted_teams_cache_goes_and_another_teams_stays(start_proxy, config, erase):
+    config["api_keys"][1]["admin"] = True
+    proxy = await start_proxy(**config)
+    for name in ("walrus", "beluga"):
+        await proxy.post("/admin/v1/teams", {"name": name, "share_cache": True}, key="sk-lab")
+        key = (await proxy.post("/admin/v1/keys", {"name": name, "team": name}, key="sk-lab")).json
+        await proxy.chat(key=key["key"], temperature=0)
+    await until(lambda: stored_text(config["state"]).count("('team-cache/") == 2)
+    await proxy.gateway.state.usage(0, time.time() + 3600)  # The ledger is written.
+    for kind in ("keys", "teams"):
+        assert (await proxy.request("DELETE", f"/admin/v1/{kind}/walrus", key="sk-lab")).status == 200
+    assert "cache entries: 1" in await asyncio.to_thread(erase, "--key", "walrus", "--yes")
+    assert (await proxy.chat(key=key["key"], temperature=0)).headers["x-oci-proxy-cache"] == "hit"
+
+
 @pytest.mark.parametrize("max_per_key", [0, 10])
 async def test_a_batch_names_no_end_user_who_is_erased_or_not_recorded(start_proxy, config, erase, max_per_key):
     config["end_users"]["max_per_key"] = max_per_key
