@@ -9,6 +9,8 @@ PINNED := --no-deps --require-hashes --requirement
 EDITABLE := --no-index --no-build-isolation --editable .
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --generate-hashes \
 	setup.cfg requirements/build.in
+# For packages of others that run inside the tests' own process, which must see none of the developer's variables.
+ISOLATED := tools/loopback-only env -i PATH="$$PATH"
 ARGS ?=
 # The OCI SDK is too large to compile at install, so the few modules in use are cached on first import.
 unexport PYTHONDONTWRITEBYTECODE
@@ -47,14 +49,14 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.dev
 	$(BIN)/python -m tools.docs
 
-# Real client libraries, in an environment of their own. Needs Node.js.
+# Real client libraries and a real sign-on provider, in an environment of their own. Needs Node.js.
 test-clients: .venv-clients/.installed tests/clients/node_modules/.installed tests/clients/mcp/node_modules/.installed
-	tools/loopback-only .venv-clients/bin/python -m pytest -q -rfEs -n 2 tests/clients/test_*.py \
+	$(ISOLATED) .venv-clients/bin/python -m pytest -q -rfEs -n 2 tests/clients/test_*.py \
 		tests/clients/console/test_*.py $(ARGS)
 
 # Renews docs/console.png. With ARGS=FOLDER it saves every page there instead. Needs Chromium.
 console-picture: .venv-clients/.installed
-	tools/loopback-only .venv-clients/bin/python -m tests.clients.console.picture $(ARGS)
+	$(ISOLATED) .venv-clients/bin/python -m tests.clients.console.picture $(ARGS)
 
 # Real Codex and Claude Code. Needs Node.js.
 test-agents: $(VENV)/.dev tests/agents/node_modules/.installed
