@@ -24,6 +24,8 @@ from oci_proxy.upstream.sending import unreachable
 _HEADER_NAMES = re.compile(r"[!-9;-~]+")  # no space and no colon
 _HEADER_LINE = re.compile(r"^([!-9;-~]+):[ \t]*(.*\S|)", re.MULTILINE)
 _WITHOUT_BODY = (204, 304)
+# Polling a socket hands the GIL around. One so recently used is rarely closed, and then the call is sent again.
+_FRESH_SECONDS = 0.1
 
 
 class Owner(Protocol):
@@ -108,7 +110,8 @@ class Connection(HTTPConnection):
     def is_connected(self) -> bool:
         """The pool asks this before it reuses a connection."""
         owner = OWNER.get()
-        owner.was_stale = monotonic() - self.last_used < owner.max_idle and super().is_connected
+        idle = monotonic() - self.last_used
+        owner.was_stale = idle < owner.max_idle and bool(self.sock) and (idle < _FRESH_SECONDS or super().is_connected)
         return owner.was_stale  # until a byte of the reply arrives
 
     def connect(self) -> None:
@@ -175,7 +178,7 @@ class TlsConnection(Connection, HTTPSConnection):
 
 def _header_lines(headers: Mapping[str, str]) -> bytes:
     """One check of the whole, since `putheader` takes two regular expressions and two calls for each line."""
-    lines = [f"{name}: {value}" for name, value in headers.items()]
+    lines = list(map(": ".join, headers.items()))
     if not "".join(lines).isprintable() or not _HEADER_NAMES.fullmatch("".join(headers)):
         raise ValueError("A header holds a character that it may not.")
     return "\r\n".join(lines).encode("latin-1")
