@@ -76,7 +76,7 @@ bench-loads: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.loads $(ARGS)
 
 bench-cache: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.cache
+	$(BIN)/python -m benchmarks.cache $(ARGS)
 
 bench-usage: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.usage $(ARGS)

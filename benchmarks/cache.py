@@ -2,14 +2,15 @@
 
 import asyncio
 import statistics
-import sys
 from collections.abc import Callable
 from typing import Any
 
+import click
 import orjson
 
 from benchmarks.loads.bodies import MODEL
 from benchmarks.loads.rig import Rig, open_rig
+from benchmarks.manual import write_figures
 
 ROUNDS = 5
 REQUESTS = 40
@@ -44,9 +45,8 @@ async def _cpu_per_request(rig: Rig, path: str, bodies: list[bytes]) -> float:
     return (rig.cpu() - before) / len(bodies)
 
 
-async def main() -> bool:
-    print("| Transport | Route | Miss (ms) | Hit (ms) |\n|---|---|---:|---:|")
-    is_met = True
+async def _measure() -> list[tuple[str, str, float, float]]:
+    rows = []
     for transport in ("thread", "asyncio"):
         async with open_rig(transport, cache={"enabled": True}) as rig:
             for path, make in CASES.items():
@@ -55,12 +55,23 @@ async def main() -> bool:
                     bodies = [orjson.dumps(make(f"{turn} {number}")) for number in range(REQUESTS)]
                     misses.append(await _cpu_per_request(rig, path, bodies))
                     hits.append(await _cpu_per_request(rig, path, bodies))
-                miss, hit = statistics.median(misses), statistics.median(hits)
-                print(f"| `{transport}` | `{path}` | {miss * 1000:.2f} | {hit * 1000:.2f} |")
-                is_met &= hit < miss
-    print(f"A hit takes less CPU than a miss: {'met' if is_met else 'missed'}.")
-    return is_met
+                rows.append((transport, path, statistics.median(misses) * 1000, statistics.median(hits) * 1000))
+    return rows
+
+
+@click.command()
+@click.option("--write-docs", is_flag=True, help="Put the figures into docs/performance.md.")
+def main(write_docs: bool) -> None:
+    rows = asyncio.run(_measure())
+    table = "| Transport | Route | Miss (ms) | Hit (ms) |\n|---|---|---:|---:|\n"
+    table += "".join(f"| `{transport}` | `{path}` | {miss:.2f} | {hit:.2f} |\n" for transport, path, miss, hit in rows)
+    is_met = all(hit < miss for *_, miss, hit in rows)
+    click.echo(f"{table}\nA hit takes less CPU than a miss: {'met' if is_met else 'missed'}.")
+    if write_docs:
+        write_figures("performance.md", "cache", table)
+    if not is_met:
+        raise SystemExit(1)
 
 
 if __name__ == "__main__":
-    sys.exit(not asyncio.run(main()))
+    main()

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -10,8 +9,8 @@ from pathlib import Path
 import click
 
 from benchmarks.batch.run import Figures, Run
+from benchmarks.manual import write_figures
 
-MANUAL = Path(__file__).parents[2] / "docs/batches.md"
 IN_FLIGHT = 32  # the lines that the killed replica may have had with OCI
 
 
@@ -53,8 +52,7 @@ def main(lines: int, rate: float, write_docs: bool) -> None:
         click.echo(f"| {name} | {value} | {target} | {'met' if is_met else 'missed'} |")
     if write_docs:
         text = f"{summary}| | Measured |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value, *_ in rows)
-        marked = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- /figures -->)"
-        MANUAL.write_text(re.sub(marked, lambda _: text, MANUAL.read_text()))
+        write_figures("batches.md", "batch", text)
     if not all(is_met for *_, is_met in rows):
         raise SystemExit(1)
 

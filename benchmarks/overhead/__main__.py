@@ -15,6 +15,7 @@ from pathlib import Path
 
 import click
 
+from benchmarks.manual import DOCS, write_figures
 from benchmarks.overhead import chart, report
 from benchmarks.overhead.guard import measure_guard
 from benchmarks.overhead.overrides import BadOverride, Override, parse_override
@@ -28,7 +29,7 @@ from benchmarks.overhead.workloads import WORKLOADS
 from benchmarks.released import InstallError
 
 FOLDER = ROOT / "build/bench"
-PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/overhead.svg"
+CHART = DOCS / "overhead.svg"
 OPEN_FILES = 8192
 GUARD = "guard"
 ALL_WORKLOADS = [*WORKLOADS, GUARD]
@@ -147,7 +148,7 @@ def main(
         picture.write_text(chart.draw(results))
         click.echo(f"\nDrew {picture.relative_to(ROOT)}", err=True)
     if write_docs:
-        report.write_docs(PAGE, results, CHART)
+        write_figures("performance.md", "overhead", report.for_manual(results, CHART.name))
     failed = any(results.failure(workload, transport) for workload in results.failures for transport in TRANSPORTS)
     sys.exit(failed or (check and any(verdict.outcome == "MISSED" for verdict in judge(results))))
 

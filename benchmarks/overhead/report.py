@@ -1,14 +1,12 @@
 """The tables, as Markdown that also reads well in a terminal."""
 
 from dataclasses import astuple
-from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.overhead.results import Results, ratios, with_spread
 from benchmarks.overhead.subjects import SUBJECTS
 from benchmarks.overhead.targets import GUARD_TARGETS, judge
 
-BEGIN, END = "<!-- figures: begin -->", "<!-- figures: end -->"
 SCALES = {"s": 1, "ms": 1e3, "µs": 1e6, "MB": 1e-6, "KB": 1e-3, "B": 1, "x": 1}
 
 
@@ -123,10 +121,5 @@ def render(results: Results, *, has_targets: bool = True) -> str:
     )
 
 
-def write_docs(page: Path, results: Results, chart: Path) -> None:
-    before, _, rest = page.read_text().partition(BEGIN)
-    _, found, after = rest.partition(END)
-    if not found:
-        raise ValueError(f"{page} must hold {BEGIN} and then {END}.")
-    picture = f"![CPU, memory and start-up time of each subject]({chart.name})"
-    page.write_text(f"{before}{BEGIN}\n{picture}\n\n{render(results, has_targets=False)}\n{END}{after}")
+def for_manual(results: Results, chart: str) -> str:
+    return f"![CPU, memory and start-up time of each subject]({chart})\n\n{render(results, has_targets=False)}"

@@ -15,8 +15,6 @@ GUARD_TARGETS = {
     "guard-agent": "CPU per 400 KB request, over the release's",
     "guard-events": "CPU per event, over the release's",
 }
-MAX_NOISE = 0.03
-"""A median that is further than this above its limit is a miss, however much the rounds disagree."""
 
 Peer = Callable[[str], list[float]]
 Formula = Callable[[list[float], Peer], list[float]]
@@ -32,7 +30,7 @@ class Verdict:
     goal: str
     measured: str
     outcome: str
-    """`met`, `MISSED`, `within noise` or `not measured`."""
+    """`met`, `MISSED` or `not measured`."""
 
 
 def judge(results: Results) -> list[Verdict]:
@@ -94,9 +92,7 @@ def _judge_guard(results: Results, transport: str, workload: str) -> Verdict:
     if not values:
         return Verdict(target, transport, goal, "", "not measured")
     median, (low, high) = statistics.median(values), median_interval(values)
-    # Unchanged code measures above 1 in half of all runs, so a median just over the limit proves nothing alone.
-    within_noise = low <= limit and median <= limit * (1 + MAX_NOISE)
-    outcome = "met" if median <= limit else "within noise" if within_noise else "MISSED"
+    outcome = "met" if median <= limit else "MISSED"
     return Verdict(target, transport, goal, f"{median:.3f}x ({low:.3f}–{high:.3f})", outcome)
 
 

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import orjson
 import pytest
 
+from benchmarks.manual import write_figures
 from benchmarks.overhead import chart, payloads, report
 from benchmarks.overhead.client import Call, SubjectFailed, check_stream
 from benchmarks.overhead.load import Target
@@ -108,10 +109,10 @@ def test_targets_are_judged_on_ratios_within_rounds(results, target, expected):
 
 def test_only_the_generated_block_is_rewritten(results, tmp_path):
     page = tmp_path / "page.md"
-    page.write_text(f"Before\n{report.BEGIN}\nstale\n{report.END}\nAfter\n")
-    report.write_docs(page, results, tmp_path / "chart.svg")
+    page.write_text("Before\n<!-- some figures -->\nstale\n<!-- end of some figures -->\nAfter\n")
+    write_figures(page, "some", report.for_manual(results, "chart.svg"))
     text = page.read_text()
-    assert text.startswith("Before\n") and text.endswith(f"{report.END}\nAfter\n")
+    assert text.startswith("Before\n") and text.endswith("<!-- end of some figures -->\nAfter\n")
     assert "stale" not in text and "a machine" in text and "did not finish" in text
     assert "MISSED" in report.render(results) and "MISSED" not in text and "Target" not in text
     assert "LiteLLM" in "".join(ElementTree.fromstring(chart.draw(results)).itertext())
