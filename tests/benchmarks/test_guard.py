@@ -31,7 +31,7 @@ def outcomes(results):
     ("transport", "ratios", "outcome"),
     [
         ("asyncio", [0.98] * 8 + [3], "met"),
-        ("asyncio", [0.99] * 2 + [1.02] * 7, "within noise"),
+        ("asyncio", [0.99] * 2 + [1.02] * 7, "MISSED"),
         ("asyncio", [0.99] + [1.02] * 8, "MISSED"),
         ("asyncio", [0.5] * 4 + [1.04] * 5, "MISSED"),
         ("thread", [1.09] * 9, "met"),
