@@ -1,6 +1,8 @@
 """Reads a multipart form that holds one file, within the limits."""
 
 import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
@@ -24,46 +26,61 @@ async def read_form(request: web.Request, max_file_bytes: int) -> tuple[Form, Up
     gateway = request.app[GATEWAY]
     limits, memory = gateway.settings.limits, reservation_of(gateway, request[CALLER], request[RECORD])
     limit = min(max_file_bytes, limits.request_bytes)
-    if (
-        request.content_type != "multipart/form-data"
-        or request.headers.get("content-encoding", "identity") != "identity"
-    ):
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if request.content_type != "multipart/form-data" or encoding != "identity":
         raise ProxyError(415, "The request must be multipart/form-data, not compressed.", code="unsupported_encoding")
     if (length := request.content_length or limit) > limit + MAX_FIELDS * MAX_FIELD_BYTES:
         raise _too_large("file", limit)
     await memory.resize(COPIES * length)
     memory.is_large = length > LARGE_BYTES
     try:
-        async with asyncio.timeout(limits.client_send_timeout):
-            return await _read_parts(request, limit)
+        with refusing_flawed_form():
+            async with asyncio.timeout(limits.client_send_timeout):
+                return await _read_parts(request, limit)
     except TimeoutError:
         raise too_slow(limits) from None
-    # aiohttp reports some flaws of a form with an assertion.
-    except (web.RequestPayloadError, HttpProcessingError, ValueError, AssertionError, RuntimeError):
-        raise BadRequest("The request body is not a valid multipart form with its text in UTF-8.") from None
 
 
 async def _read_parts(request: web.Request, limit: int) -> tuple[Form, Upload | None]:
     form: Form = {}
     file = None
-    reader = await request.multipart()
+    async for part in form_parts(request):
+        if (name := _plain_name(part)) == "file":
+            content = await read_field(part, name, limit)
+            file = Upload(part.filename or "", part.headers.get("Content-Type", ""), content)
+        elif value := (await read_field(part, name, MAX_FIELD_BYTES)).decode().strip():
+            form.setdefault(name, []).append(value)
+    return form, file
+
+
+@contextmanager
+def refusing_flawed_form() -> Iterator[None]:
+    try:
+        yield
+    # aiohttp reports some flaws of a form with an assertion.
+    except (web.RequestPayloadError, HttpProcessingError, ValueError, AssertionError, RuntimeError):
+        raise BadRequest("The request body is not a valid multipart form with its text in UTF-8.") from None
+
+
+async def form_parts(request: web.Request) -> AsyncIterator[BodyPartReader]:
+    """The parts of a flat form that has at most `MAX_FIELDS`, and at most one `file`."""
+    reader, has_file = await request.multipart(), False
     for _ in range(MAX_FIELDS + 1):
         part = await reader.next()
         if part is None:
-            return form, file
+            return
         if not isinstance(part, BodyPartReader):
             raise BadRequest("The form holds another form.")
-        name = (part.name or "").partition("[")[0]
-        if name != "file":
-            if value := (await read_field(part, name, MAX_FIELD_BYTES)).decode().strip():
-                form.setdefault(name, []).append(value)
-        elif file is None:
-            file = Upload(
-                part.filename or "", part.headers.get("Content-Type", ""), await read_field(part, name, limit)
-            )
-        else:
-            raise BadRequest("'file' may be sent only once.", "file")
+        if _plain_name(part) == "file":
+            if has_file:
+                raise BadRequest("'file' may be sent only once.", "file")
+            has_file = True
+        yield part
     raise BadRequest(f"The form has more than {MAX_FIELDS} fields.", code="request_too_complex")
+
+
+def _plain_name(part: BodyPartReader) -> str:
+    return (part.name or "").partition("[")[0]
 
 
 async def read_field(part: BodyPartReader, name: str, limit: int) -> bytearray:

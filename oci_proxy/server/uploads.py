@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 from urllib.parse import quote
 
 from aiohttp import BodyPartReader, web
@@ -14,12 +15,13 @@ from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.gateway.bodies import reservation_of
 from oci_proxy.gateway.pipeline import settle
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
-from oci_proxy.server.forms import MAX_FIELD_BYTES, MAX_FIELDS, read_field
+from oci_proxy.server.forms import MAX_FIELD_BYTES, form_parts, read_field, refusing_flawed_form
 from oci_proxy.server.replies import reply_headers
 from oci_proxy.state.blobs import PIECE_BYTES, Spool
 from oci_proxy.state.files import content_of
-from oci_proxy.state.store import StoreError, T
+from oci_proxy.state.store import StoreError
 
+T = TypeVar("T")
 BUFFER_BYTES = 3 * PIECE_BYTES
 
 
@@ -45,11 +47,8 @@ async def receive_form(request: web.Request, spool: Spool) -> FileForm:
         raise ProxyError(415, "The request must be multipart/form-data.", code="unsupported_encoding")
     limit = request.app[GATEWAY].settings.files.max_bytes
     await _begin(request, limit, "files.max_bytes", MAX_FIELD_BYTES)
-    try:
+    with refusing_flawed_form():
         return await _receive_parts(request, spool, limit)
-    # aiohttp reports some flaws of a form with an assertion.
-    except (web.RequestPayloadError, HttpProcessingError, ValueError, AssertionError, RuntimeError):
-        raise BadRequest("The request body is not a valid multipart form with its text in UTF-8.") from None
 
 
 async def _begin(request: web.Request, limit: int, setting: str, framing: int) -> None:
@@ -64,21 +63,14 @@ async def _begin(request: web.Request, limit: int, setting: str, framing: int) -
 
 
 async def _receive_parts(request: web.Request, spool: Spool, limit: int) -> FileForm:
-    form, reader = FileForm(), await request.multipart()
-    for _ in range(MAX_FIELDS + 1):
-        part = await _in_time(request, reader.next())
-        if part is None:
-            return form
-        if not isinstance(part, BodyPartReader):
-            raise BadRequest("The form holds another form.")
-        if (name := part.name or "") != "file":
-            form.fields[name] = (await _in_time(request, read_field(part, name, MAX_FIELD_BYTES))).decode().strip()
-        elif form.filename is None:
+    form, parts = FileForm(), form_parts(request)
+    while part := await _in_time(request, anext(parts, None)):
+        if (name := part.name or "") == "file":
             form.filename, form.media_type = part.filename or "", part.headers.get("Content-Type", "")
             await _receive(request, partial(_next_piece, part), spool, limit, "files.max_bytes")
         else:
-            raise BadRequest("'file' may be sent only once.", "file")
-    raise BadRequest(f"The form has more than {MAX_FIELDS} fields.", code="request_too_complex")
+            form.fields[name] = (await _in_time(request, read_field(part, name, MAX_FIELD_BYTES))).decode().strip()
+    return form
 
 
 async def _next_piece(part: BodyPartReader) -> bytes:
