@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 
 class ConfigError(Exception):
@@ -67,6 +67,11 @@ class UpstreamError(ProxyError):
         self.oci_code: str | None = None
         self.oci_request_id: str | None = None
         self.retry_after: float | None = None
+
+
+def is_upstreams_fault(error: BaseException | None) -> TypeGuard[UpstreamError]:
+    """Whether another upstream might serve the request that failed so."""
+    return isinstance(error, UpstreamError) and error.fault is not Fault.REQUEST
 
 
 def bad_reply(problem: str, code: str = "upstream_bad_reply") -> UpstreamError:

@@ -13,7 +13,7 @@ import orjson
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json
-from oci_proxy.core.errors import Fault, ProxyError, UpstreamError
+from oci_proxy.core.errors import ProxyError, UpstreamError, is_upstreams_fault
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.hedging import Race, Races
 from oci_proxy.gateway.in_flight import Places
@@ -90,13 +90,13 @@ class Dispatcher:
                 else:
                     result = await try_target(target, is_retry)
             except ProxyError as error:
-                if isinstance(error, UpstreamError) and error.fault is not Fault.REQUEST:
+                if is_upstreams_fault(error):
                     failover.failed(target, error)
                 else:
                     failover.unused(target)
                     if target.model is models[0]:
-                        raise  # the request itself is at fault
-                    failover.skip(target.model)  # this fallback cannot take it
+                        raise  # The request itself is at fault.
+                    failover.skip(target.model)  # This fallback cannot take it.
                 if has_delivered():
                     raise
                 is_retry = True

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
 from oci_proxy.catalog.catalog import ServedModel
-from oci_proxy.core.errors import Fault, UpstreamError
+from oci_proxy.core.errors import is_upstreams_fault
 from oci_proxy.gateway.in_flight import Places
 from oci_proxy.gateway.record import Attempt
 from oci_proxy.upstream.failover import Failover, Target
@@ -48,13 +48,14 @@ class Race(Generic[T]):
                 error = ended.exception()
                 if not running or self._is_final(ended, error, is_first=ended is first):
                     return self._targets[ended], ended
-                if isinstance(error, UpstreamError) and error.fault is not Fault.REQUEST:
+                if is_upstreams_fault(error):
                     failover.failed(self._targets[ended], error)
         finally:
             for task in self._targets:
                 task.cancel()
             try:
-                await asyncio.gather(*self._targets, return_exceptions=True)  # so that both are counted
+                # A cancelled try records its charge as it ends, so both are awaited.
+                await asyncio.gather(*self._targets, return_exceptions=True)
             finally:
                 for task in self._targets:
                     del self._races[task]
@@ -82,5 +83,4 @@ class Race(Generic[T]):
     def _is_final(self, task: asyncio.Task[T], error: BaseException | None, *, is_first: bool) -> bool:
         if error is None or (task in self._attempts and self._attempts[task].first_content):
             return True
-        is_the_requests_fault = not isinstance(error, UpstreamError) or error.fault is Fault.REQUEST
-        return is_first and is_the_requests_fault and not self._is_won
+        return is_first and not is_upstreams_fault(error) and not self._is_won

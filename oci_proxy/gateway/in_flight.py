@@ -41,7 +41,7 @@ class InFlightLimiter:
         return len(self._queue)
 
     def try_take(self, flow: Flow) -> bool:
-        """Those who wait cannot use a place that is free, or they would have it, so nobody is overtaken."""
+        """This overtakes nobody: `release` hands a free place at once to any waiter that may have it."""
         if not self._has_rivals and flow.owner != self._first_owner:
             self._has_rivals, self._first_owner = self._first_owner is not None, flow.owner
         if not self._may_take(flow):

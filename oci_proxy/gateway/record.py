@@ -98,9 +98,6 @@ class RequestRecord:
         """The call that the headers and the log name: the one that served it, else the last."""
         return self.served_by or (self.attempts[-1] if self.attempts else None)
 
-    def add_usage(self, usage: Usage, attempt: Attempt | None = None) -> None:
-        self.add_charge(Charge(usage), attempt)
-
     def add_charge(self, charge: Charge, attempt: Attempt | None = None) -> None:
         """Call it also for a call that was abandoned, since OCI has begun the work."""
         if attempt:
@@ -130,13 +127,10 @@ class RequestRecord:
     def release(self) -> None:
         """Lets go of the request's content, since a kept-alive connection holds on to its last record."""
         self.conversations, self.body = (), None
-        self.drop_tracebacks()
-        if self.memory:
-            self.memory.release()
-
-    def drop_tracebacks(self) -> None:
-        """Tracebacks lead back to the request, whose content would otherwise wait for the garbage collector."""
+        # Tracebacks lead back to the request, whose content would otherwise wait for the garbage collector.
         for attempt in self.attempts:
             if attempt.error:
                 attempt.error.__traceback__ = attempt.error.__context__ = None
         self.crash = None
+        if self.memory:
+            self.memory.release()

@@ -12,11 +12,10 @@ from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.core.events import Answer, Event, Usage
 from oci_proxy.fitting.fit import choices_per_call
 from oci_proxy.gateway.dispatch import Dispatcher
-from oci_proxy.gateway.fanout import run_all
 from oci_proxy.gateway.operations.answering import answer_all
 from oci_proxy.gateway.operations.attachments import Attachments
 from oci_proxy.gateway.operations.base import Operation
-from oci_proxy.gateway.operations.guardrails import screen
+from oci_proxy.gateway.operations.guardrails import screen_all
 from oci_proxy.gateway.operations.hosting import Hosting
 from oci_proxy.gateway.relay import Relay
 from oci_proxy.gateway.reply_cache import Emit
@@ -53,7 +52,7 @@ class Generate(Operation):
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         conversations = self.generation.conversations
         if not self.cache:  # With a cache, only a miss is screened.
-            conversations = await _screened(dispatcher, models, conversations)
+            conversations = await screen_all(dispatcher, models, conversations)
         if self.generation.stream:
             await self._stream(dispatcher, models, conversations, relay)
             return
@@ -72,7 +71,7 @@ class Generate(Operation):
             return answer(dispatcher, models, conversations, emit)
 
         async def screen_and_answer(emit: Emit | None) -> list[Event]:
-            return await answer(dispatcher, models, await _screened(dispatcher, models, conversations), emit)
+            return await answer(dispatcher, models, await screen_all(dispatcher, models, conversations), emit)
 
         return self.cache.answer(models, conversations, emit, screen_and_answer)
 
@@ -90,15 +89,6 @@ class Generate(Operation):
             await self.before_end()
             last = []
         await relay.end(last)
-
-
-async def _screened(
-    dispatcher: Dispatcher, models: list[ServedModel], conversations: list[Conversation]
-) -> list[Conversation]:
-    for model in models:  # a fallback's rules apply too, since the prompt may reach it
-        if rules := model.definition.guardrails:
-            conversations = await run_all([partial(screen, dispatcher, model, rules, one) for one in conversations])
-    return conversations
 
 
 def _worst_case(conversation: Conversation, models: list[ServedModel]) -> list[Charge]:

@@ -1,5 +1,7 @@
 """OCI Guardrails: verdicts on content, and a model's option to screen its prompts."""
 
+from functools import partial
+
 from oci_proxy.catalog.catalog import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation
@@ -8,6 +10,7 @@ from oci_proxy.core.tasks import FLAG_THRESHOLD, GuardrailRequest, GuardrailResu
 from oci_proxy.fitting.masking import masked, texts_of
 from oci_proxy.formats import guardrails
 from oci_proxy.gateway.dispatch import Dispatcher
+from oci_proxy.gateway.fanout import run_all
 from oci_proxy.gateway.offload import offload
 from oci_proxy.settings import ModelDefinition, Profile
 from oci_proxy.settings.models import Guardrails
@@ -37,7 +40,16 @@ def charge_for(screening: GuardrailRequest) -> Charge:
     return Charge(characters=sum(len(item) for item in screening.content if type(item) is str), counts_no_tokens=True)
 
 
-async def screen(
+async def screen_all(
+    dispatcher: Dispatcher, models: list[ServedModel], conversations: list[Conversation]
+) -> list[Conversation]:
+    for model in models:  # A fallback's rules apply too, since the prompt may reach it.
+        if rules := model.definition.guardrails:
+            conversations = await run_all([partial(_screen, dispatcher, model, rules, one) for one in conversations])
+    return conversations
+
+
+async def _screen(
     dispatcher: Dispatcher, model: ServedModel, rules: Guardrails, conversation: Conversation
 ) -> Conversation:
     """Raise if the prompt is blocked, or cannot be judged. Else return it, masked if the rules say so."""

@@ -37,7 +37,10 @@ class Speak(Operation):
         return models
 
     def worst_case(self, models: list[ServedModel]) -> list[Charge]:
-        return [Charge(Usage(speech_characters=len(self._request.text)))]
+        return [self._charge()]
+
+    def _charge(self) -> Charge:
+        return Charge(Usage(speech_characters=len(self._request.text)))
 
     async def perform(self, dispatcher: Dispatcher, models: list[ServedModel], relay: Relay) -> None:
         request, record = self._request, self._record
@@ -46,15 +49,15 @@ class Speak(Operation):
             model, voice = target.model, self._voice(target.model)
             body = speech.encode(request, model.definition.endpoint_id or model.model_id, voice)
             with dispatcher.attempting(target, is_retry=is_retry) as attempt:
-                usage = Usage(speech_characters=len(request.text))
+                charge = self._charge()
                 try:
                     reply = await dispatcher.post(target, attempt, speech.PATH, body, base_path=speech.BASE)
                     data = await read_bytes(reply, dispatcher.settings.limits.reply_bytes)
                     content = speech.decode(data, reply.headers.get("content-type", ""))
                 except asyncio.CancelledError:
-                    record.add_usage(usage, attempt)  # The client left, but OCI has begun the work.
+                    record.add_charge(charge, attempt)  # The client left, but OCI has begun the work.
                     raise
-                record.add_usage(usage, attempt)
+                record.add_charge(charge, attempt)
                 dispatcher.delivering(attempt)
             record.served_by = attempt
             if voice != request.voice.lower() and model.profile.voices:

@@ -13,7 +13,7 @@ from oci_proxy.formats.errors import CONTEXT_OVERFLOW
 from oci_proxy.gateway.dispatch import Dispatcher
 from oci_proxy.gateway.fanout import run_all
 from oci_proxy.gateway.operations.answering import answer_all
-from oci_proxy.gateway.operations.guardrails import screen
+from oci_proxy.gateway.operations.guardrails import screen_all
 
 ASSUMED_WINDOW = 128_000  # tokens, for a model whose window is not known
 MAX_SUMMARY_TOKENS = 8000
@@ -91,11 +91,9 @@ class Summarizer:
     async def _ask(self, text: str) -> str:
         turns = [Turn("system", [INSTRUCTIONS]), Turn("user", [text + CLOSING])]
         request = Conversation(turns, options={"max_tokens": self._max_output})
-        for model in self._models:
-            if rules := model.definition.guardrails:
-                request = await screen(self._dispatcher, model, rules, request)
+        requests = await screen_all(self._dispatcher, self._models, [request])
         answer = Answer()
-        answer.add(await answer_all(self._dispatcher, self._models, [request], None))
+        answer.add(await answer_all(self._dispatcher, self._models, requests, None))
         if summary := answer.choices[0].joined("text").strip():
             return summary
         raise bad_reply("holds no summary, so the history was left as it is", "compaction_failed")

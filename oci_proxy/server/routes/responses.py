@@ -11,11 +11,9 @@ from oci_proxy.core import sse
 from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.gateway import background
 from oci_proxy.gateway.bodies import COPIES, reservation_of
-from oci_proxy.gateway.operations.base import Operation
 from oci_proxy.gateway.operations.compacting import Respond
 from oci_proxy.gateway.operations.decoding import decode
 from oci_proxy.gateway.operations.responses import why_missing
-from oci_proxy.gateway.pipeline import serve
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.server.paths import with_deployment
@@ -32,7 +30,7 @@ async def create_response(request: web.Request) -> web.StreamResponse:
         return await _stream(request, response["id"], -1) if body.get("stream") else json_response(response)
     operation = await decode(gateway, caller, "responses", body, record)
     del body  # A stream can last minutes.
-    return await _serve(request, operation)
+    return await HttpSink(request).serve(operation)
 
 
 async def compact(request: web.Request) -> web.StreamResponse:
@@ -41,7 +39,7 @@ async def compact(request: web.Request) -> web.StreamResponse:
     assert isinstance(operation, Respond)
     operation.writer = CompactedHistoryWriter(operation.writer.request, record.id.removeprefix("req_"))
     operation.before_end = None  # The items go to the client alone, even those of a conversation.
-    return await _serve(request, operation)
+    return await HttpSink(request).serve(operation)
 
 
 async def get_response(request: web.Request) -> web.StreamResponse:
@@ -91,12 +89,6 @@ async def list_input_items(request: web.Request) -> web.Response:
     if items is None:
         raise _not_found(request, response_id)
     return json_response(page.body(items))
-
-
-async def _serve(request: web.Request, operation: Operation) -> web.StreamResponse:
-    sink = HttpSink(request)
-    await serve(request.app[GATEWAY], request[CALLER], operation, sink, request[RECORD])
-    return sink.response
 
 
 async def _stream(request: web.Request, response_id: str, after: int) -> web.StreamResponse:
