@@ -11,7 +11,7 @@ from oci_proxy import __version__
 from oci_proxy.cache import events as stored_events
 from oci_proxy.cache.entries import Entries
 from oci_proxy.cache.sharing import Progress, SharedCalls
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core import jsonio
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.events import Event, Finish

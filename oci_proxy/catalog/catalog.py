@@ -7,14 +7,12 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from oci_proxy.apis.options import read_extension, read_options
-from oci_proxy.catalog.model import Allowed, BothLists, ServedModel, Source
+from oci_proxy.catalog.model import Allowed, ServedModel, Source
 from oci_proxy.catalog.naming import name_models
 from oci_proxy.catalog.profiles import Families
 from oci_proxy.core.errors import BadRequest, ConfigError, ProxyError
 from oci_proxy.settings import ModelDefinition, Profile, Settings
 from oci_proxy.settings.models import Kind
-
-__all__ = ["Allowed", "BothLists", "Catalog", "ServedModel"]
 
 MAX_NAME_LENGTH = 255
 MAX_UNLISTED_MODELS = 256

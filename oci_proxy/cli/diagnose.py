@@ -14,8 +14,9 @@ from typing import Literal, TypeVar
 import click
 import orjson
 
-from oci_proxy.catalog.catalog import Catalog, ServedModel
+from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.catalog.discovery import list_models
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.conversation import Conversation, Json, Turn
 from oci_proxy.core.errors import ConfigError, Fault, ProxyError, UpstreamError
 from oci_proxy.core.tasks import EmbeddingRequest, RerankRequest

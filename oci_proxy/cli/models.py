@@ -11,8 +11,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from oci_proxy.catalog.catalog import Catalog, ServedModel
+from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.catalog.discovery import refresh
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.cli.options import config_option
 from oci_proxy.settings import Settings, load_settings
 from oci_proxy.upstream.pool import Pool

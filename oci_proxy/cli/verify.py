@@ -13,8 +13,9 @@ from typing import Any
 import click
 import structlog
 
-from oci_proxy.catalog.catalog import Catalog, ServedModel
+from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.catalog.discovery import refresh
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.cli.options import config_option
 from oci_proxy.core.errors import ConfigError, ProxyError
 from oci_proxy.settings import Settings, UpstreamSettings, load_settings

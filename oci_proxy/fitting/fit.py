@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.conversation import Conversation, Tool, ToolCall, ToolChoice
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.core.events import Event

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.events import Usage
 from oci_proxy.gateway.caller import Caller

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from oci_proxy.catalog.catalog import Allowed, BothLists
+from oci_proxy.catalog.model import Allowed, BothLists
 from oci_proxy.settings import ApiKey, Team
 from oci_proxy.settings.quotas import Priority
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import orjson
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError, UpstreamError, is_upstreams_fault

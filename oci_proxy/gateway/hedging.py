@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.errors import is_upstreams_fault
 from oci_proxy.gateway.in_flight import Places
 from oci_proxy.gateway.record import Attempt

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from oci_proxy.apis.chat.reply import choice_body
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.core.errors import ProxyError, UpstreamError

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.events import Event
 from oci_proxy.core.tasks import EmbeddingRequest, RerankRequest

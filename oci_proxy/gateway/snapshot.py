@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import structlog
 
-from oci_proxy.catalog.catalog import Catalog, ServedModel
+from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.catalog.discovery import refresh_periodically
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.affinity import distance, split_part
 from oci_proxy.core.errors import ProxyError, UpstreamError
 from oci_proxy.fitting.tools import SchemaCache

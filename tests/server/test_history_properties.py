@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from oci_proxy.apis import chat, messages, responses
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.catalog.profiles import Families
 from oci_proxy.core.errors import BadRequest
 from oci_proxy.emulator import Switches

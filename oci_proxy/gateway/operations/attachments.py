@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.conversation import Media, Turn
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.fitting.media import (

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.events import Usage
 from oci_proxy.gateway.dispatch import Dispatcher

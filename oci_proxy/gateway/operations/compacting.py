@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from oci_proxy.apis.responses.checkpoint import Checkpoint, turn_tokens
 from oci_proxy.apis.responses.compaction import CompactingWriter
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core import estimate
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.errors import ProxyError

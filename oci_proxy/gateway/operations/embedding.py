@@ -5,7 +5,7 @@ from functools import partial
 
 from oci_proxy.apis import embeddings
 from oci_proxy.apis.fields import filled, invalid
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core import estimate, jsonio
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json, Media

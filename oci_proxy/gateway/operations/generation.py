@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from oci_proxy.apis.base import Generation, Writer
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core import estimate
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation, Json

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.errors import BadRequest

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from oci_proxy.apis.fields import unsupported
 from oci_proxy.apis.hosted import checked_fields
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Conversation
 from oci_proxy.core.errors import ProxyError

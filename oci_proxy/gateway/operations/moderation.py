@@ -3,7 +3,7 @@
 from functools import partial
 
 from oci_proxy.apis.moderations import decode, reply_body
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json
 from oci_proxy.gateway.dispatch import Dispatcher

@@ -5,7 +5,7 @@ from functools import partial
 
 from oci_proxy.apis.fields import filled
 from oci_proxy.apis.rerank import decode, reply_body
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.billing import DOCUMENTS_PER_SEARCH_UNIT, Charge
 from oci_proxy.core.conversation import Json
 from oci_proxy.formats import rerank

@@ -1,6 +1,6 @@
 """What differs when a conversation is answered by OCI's Responses endpoint and not by its native API."""
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.core.errors import Fault, UpstreamError
 from oci_proxy.formats import responses

@@ -4,7 +4,7 @@ import asyncio
 
 from oci_proxy.apis import audio
 from oci_proxy.apis.fields import filled, invalid
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.billing import Charge
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.events import Usage

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import assert_never
 
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core import estimate
 from oci_proxy.core.conversation import Conversation, Media, Part, Thought, ToolCall, Turn
 from oci_proxy.core.errors import ProxyError, bad_reply

@@ -1,7 +1,7 @@
 """Writing down or translating speech. OCI has no model for it, so a chat model listens."""
 
 from oci_proxy.apis.fields import invalid
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.gateway.operations.generation import Generate
 from oci_proxy.settings import Settings
 

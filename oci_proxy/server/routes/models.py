@@ -6,7 +6,7 @@ from aiohttp import web
 
 from oci_proxy.apis.agent_models import capabilities, codex_catalogue, plain_aliases
 from oci_proxy.apis.pages import list_body
-from oci_proxy.catalog.catalog import ServedModel
+from oci_proxy.catalog.model import ServedModel
 from oci_proxy.core.conversation import Json
 from oci_proxy.server.context import CALLER, GATEWAY, PEERS, RECORD
 from oci_proxy.server.replies import json_response
