@@ -24,6 +24,8 @@ class DataLines:
     def feed(self, data: bytes) -> list[bytes]:
         may_overflow = len(self._partial) + len(data) > self._limit
         lines = data.splitlines()  # Unlike text, bytes are split only at CR and LF.
+        if len(lines) == 2 and not (lines[1] or self._partial or may_overflow) and data.startswith(b"data: "):
+            return [lines[0][6:]]  # Most reads hold exactly one event.
         unfinished = lines.pop() if data and data[-1] not in b"\r\n" else b""
         if self._partial and lines:
             lines[0] = bytes(self._partial) + lines[0]

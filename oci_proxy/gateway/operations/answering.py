@@ -219,7 +219,9 @@ class _Job:
             if not data:
                 cut_short = data is None
                 break
-            events = fitted.filter(decoder.feed(data))
+            events = decoder.feed(data)
+            if fitted.filters:
+                events = fitted.filter(events)
             if (received := received + len(data)) > count_at:
                 count_at = received + COUNT_EVERY_BYTES
                 counted = count_reply(self._record, decoder.collector, received, counted, limits, bool(self._emit))
