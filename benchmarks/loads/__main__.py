@@ -11,7 +11,7 @@ from benchmarks.loads.cases import CASES, Case
 from benchmarks.loads.report import Measured, Report, write_docs
 from benchmarks.loads.rig import Rig, open_rig, outcome_of
 from benchmarks.loads.stored_turns import compare
-from benchmarks.overhead.__main__ import _machine
+from benchmarks.machine import describe_machine
 
 LOADS = "FGHI"
 MANUAL = Path(__file__).parents[2] / "docs" / "memory.md"
@@ -55,7 +55,7 @@ def main() -> None:
     report = asyncio.run(run(options.loads, transports, options.only))
     if not report.targets():
         parser.error("no case matches")
-    text = f"Measured on {date.today().isoformat()}: {_machine()}.\n\n{report.tables()}"
+    text = f"Measured on {date.today().isoformat()}: {describe_machine()}.\n\n{report.tables()}"
     print(text)
     if options.write_docs:
         write_docs(MANUAL, text)

@@ -23,12 +23,12 @@ def user(content: Any) -> dict[str, Any]:
 
 
 def agent_items(agent: int, count: int) -> list[dict[str, Any]]:
-    """A Responses history of calls and their results, about 500 bytes an item."""
+    """A Responses history of calls and their results, about 480 bytes an item."""
     items = [user(f"Task {agent}")]
     for step in range(count // 2):
         call = {"call_id": f"call_{agent}_{step}"}
         items.append({"type": "function_call", "name": "read", "arguments": f'{{"path":"{step}.py"}}', **call})
-        items.append({"type": "function_call_output", "output": f"# {step}\n{CODE * 12}", **call})
+        items.append({"type": "function_call_output", "output": f"# {step}\n{CODE * 11}", **call})
     return items
 
 

@@ -2,19 +2,16 @@
 
 import asyncio
 import json
-import os
-import platform
-import re
 import resource
 import signal
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
 from datetime import date
-from pathlib import Path
 
 import click
 
+from benchmarks.machine import describe_machine
 from benchmarks.manual import DOCS, write_figures
 from benchmarks.overhead import chart, report
 from benchmarks.overhead.guard import measure_guard
@@ -45,15 +42,6 @@ def _some_of(known: Collection[str]) -> Callable[[str], list[str]]:
     return parse
 
 
-def _machine() -> str:
-    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    return (
-        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, {memory:.0f} GiB, "
-        f"Linux {platform.release().partition('-')[0]}, Python {platform.python_version()}"
-    )
-
-
 def _run(
     subjects: list[str],
     workloads: list[str],
@@ -69,7 +57,7 @@ def _run(
         raise click.ClickException("--profile needs py-spy: pip install py-spy")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
-    results = Results(date.today().isoformat(), _machine(), rounds)
+    results = Results(date.today().isoformat(), describe_machine(), rounds)
     results.overrides = [f"{path}={json.dumps(value, default=str)}" for path, value in overrides]
     for name in subjects:
         try:

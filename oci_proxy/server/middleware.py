@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -10,12 +9,12 @@ from aiohttp.typedefs import Handler, Middleware
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.gateway.bodies import LARGE_BYTES
 from oci_proxy.gateway.caller import Caller
-from oci_proxy.gateway.memory import Reservation
 from oci_proxy.gateway.pipeline import settle
 from oci_proxy.gateway.record import CLIENT_LEFT, RequestRecord
 from oci_proxy.gateway.service import Gateway
 from oci_proxy.server.access import authenticate, cors_headers, is_preflight
 from oci_proxy.server.context import CALLER, RECORD
+from oci_proxy.server.large_replies import send_whole
 from oci_proxy.server.paths import missing_route
 from oci_proxy.server.replies import error_response, reply_headers
 from oci_proxy.server.route import Route
@@ -60,21 +59,10 @@ def request_middleware(gateway: Gateway, routes: Mapping[web.AbstractRoute, Rout
         if not response.prepared:
             response.headers.update(reply_headers(record))
             if type(response) is web.Response and (response.content_length or 0) > LARGE_BYTES:
-                await _send_counted(request, response, gateway.memory.reservation(caller.owner))
+                return await send_whole(request, response)
         return response
 
     return handle
-
-
-async def _send_counted(request: web.Request, response: web.Response, memory: Reservation) -> None:
-    """A large reply counts against `limits.memory_bytes` until its client has read it."""
-    memory.correct(2 * (response.content_length or 0))  # The connection's buffer has a copy.
-    try:
-        with suppress(ConnectionError):
-            await response.prepare(request)
-            await response.write_eof()
-    finally:
-        memory.release()
 
 
 def _explained(request: web.Request, settings: Settings, routes: Iterable[Route], failure: Exception) -> Exception:

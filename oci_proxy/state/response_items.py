@@ -142,12 +142,14 @@ def input_listings(tx: Transaction, turns: list[Json]) -> list[Listing] | None:
 
 def input_ids(items: list[Json], response_id: str, places: Iterable[int]) -> dict[int, str]:
     """The ids that the inputs at these places have when they are read."""
-    first_places = {item["id"]: at for at, item in reversed(list(enumerate(items))) if type(item.get("id")) is str}
-    ids = {}
-    for place in places:
-        given = _given_id(items[place])
-        ids[place] = given if given and first_places[given] == place else _made_id(response_id, place)
-    return ids
+    given = {place: _given_id(items[place]) for place in places}
+    first_places = {}
+    if any(given.values()):  # Only then must the whole history be searched for an earlier use of an id.
+        first_places = {item["id"]: at for at, item in reversed(list(enumerate(items))) if type(item.get("id")) is str}
+    return {
+        place: item_id if item_id and first_places[item_id] == place else _made_id(response_id, place)
+        for place, item_id in given.items()
+    }
 
 
 def body_sizes(tx: Transaction, names: Iterable[str]) -> dict[str, int]:

@@ -89,6 +89,17 @@ async def test_stored_items_are_read_no_further_than_the_limit(start_proxy, fetc
     assert (await proxy.get(f"{path}?limit=1")).json["first_id"] == "i4"
 
 
+async def test_a_large_list_is_written_in_parts_and_is_the_same_list(proxy):
+    items = [user("é" * size) | {"id": f"i{number}"} for number, size in enumerate([200_000, 3, 4, 150_000, 5])]
+    path = f"/v1/conversations/{(await proxy.post('/v1/conversations', {})).json['id']}/items"
+    added, listed = await proxy.post(path, {"items": items}), await proxy.get(f"{path}?order=asc")
+    singles = [(await proxy.get(f"{path}/{item['id']}")).json for item in items]
+    assert added.headers["transfer-encoding"] == listed.headers["transfer-encoding"] == "chunked"
+    summary = {"object": "list", "first_id": "i0", "last_id": "i4", "has_more": False}
+    assert added.json == listed.json == summary | {"data": singles}
+    await until(lambda: proxy.gateway.memory.used == 0)
+
+
 async def test_a_large_whole_reply_counts_until_it_is_read(proxy, oci):
     oci.script(Script(body=whole_reply(text_event("x" * 16 * MIB)["message"])))
     budget = proxy.gateway.memory

@@ -14,6 +14,7 @@ from oci_proxy.gateway.offload import offload
 from oci_proxy.gateway.operations.responses import conversation_of, load_referenced
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.large_replies import send_list
 from oci_proxy.server.replies import json_response
 from oci_proxy.server.route import Route
 from oci_proxy.state.conversations import Head, StoredConversation, item_not_found
@@ -42,17 +43,18 @@ async def delete_conversation(request: web.Request) -> web.Response:
     return json_response({"id": request.match_info["id"], "object": "conversation.deleted", "deleted": True})
 
 
-async def add_items(request: web.Request) -> web.Response:
+async def add_items(request: web.Request) -> web.StreamResponse:
     conversation, body = _named(request), await read_json(request)
     filled(body, "items", list)
-    return json_response(list_body(await conversation.add(await _new_items(request, body)), has_more=False))
+    added = await conversation.add(await _new_items(request, body))
+    return await send_list(request, await offload(request[RECORD], list_body, added, has_more=False))
 
 
-async def list_items(request: web.Request) -> web.Response:
+async def list_items(request: web.Request) -> web.StreamResponse:
     conversation = _named(request)
     head = await conversation.head()
     ids, has_more = page_of(list(head.items), request.query)
-    return json_response(list_body(await _read_items(request, conversation, head, ids), has_more))
+    return await send_list(request, list_body(await _read_items(request, conversation, head, ids), has_more))
 
 
 async def get_item(request: web.Request) -> web.Response:

@@ -16,6 +16,7 @@ from oci_proxy.gateway.operations.decoding import decode
 from oci_proxy.gateway.operations.responses import why_missing
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
+from oci_proxy.server.large_replies import send_list
 from oci_proxy.server.paths import with_deployment
 from oci_proxy.server.replies import HttpSink, json_response
 from oci_proxy.server.route import Route
@@ -80,7 +81,7 @@ async def delete_response(request: web.Request) -> web.Response:
     return json_response({"id": response_id, "object": "response.deleted", "deleted": True})
 
 
-async def list_input_items(request: web.Request) -> web.Response:
+async def list_input_items(request: web.Request) -> web.StreamResponse:
     gateway, caller, response_id = request.app[GATEWAY], request[CALLER], request.match_info["id"]
     page, memory = responses.ItemPage(response_id, request.query), reservation_of(gateway, caller, request[RECORD])
     items = await gateway.state.responses.input_items(
@@ -88,7 +89,7 @@ async def list_input_items(request: web.Request) -> web.Response:
     )
     if items is None:
         raise _not_found(request, response_id)
-    return json_response(page.body(items))
+    return await send_list(request, page.body(items))
 
 
 async def _stream(request: web.Request, response_id: str, after: int) -> web.StreamResponse:
