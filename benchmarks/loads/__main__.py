@@ -5,16 +5,15 @@ import asyncio
 import sys
 from collections import Counter
 from datetime import date
-from pathlib import Path
 
 from benchmarks.loads.cases import CASES, Case
-from benchmarks.loads.report import Measured, Report, write_docs
+from benchmarks.loads.report import Measured, Report
 from benchmarks.loads.rig import Rig, open_rig, outcome_of
 from benchmarks.loads.stored_turns import compare
 from benchmarks.machine import describe_machine
+from benchmarks.manual import write_figures
 
 LOADS = "FGHI"
-MANUAL = Path(__file__).parents[2] / "docs" / "memory.md"
 
 
 async def run_case(rig: Rig, transport: str, case: Case) -> Measured:
@@ -58,7 +57,7 @@ def main() -> None:
     text = f"Measured on {date.today().isoformat()}: {describe_machine()}.\n\n{report.tables()}"
     print(text)
     if options.write_docs:
-        write_docs(MANUAL, text)
+        write_figures("memory.md", "loads", text)
     sys.exit(0 if all(is_met for *_, is_met in report.targets()) else 1)
 
 

@@ -1,18 +1,16 @@
 """The results as Markdown tables, with each target as met or missed."""
 
-import re
 import statistics
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from benchmarks.loads.cases import Case
-from benchmarks.loads.stored_turns import Comparison, median_of
+from benchmarks.loads.stored_turns import LONG_ITEMS, Comparison, median_of
 
 MAX_PEAK_MIB = 600
 MAX_STALL = 0.25
 MAX_STORED_RATIO = 1.3
-BEGIN, END = "<!-- figures: begin -->", "<!-- figures: end -->"
+MAX_WAIT_RATIO = 2
 
 
 @dataclass(frozen=True)
@@ -71,6 +69,11 @@ class Report:
             ratio = statistics.median(comparison.ratios)
             target = f"A stored turn on `{transport}` takes at most {MAX_STORED_RATIO} times the CPU"
             found.append((target, f"{ratio:.2f} times", ratio <= MAX_STORED_RATIO))
+            wait = median_of(comparison.stored).wait / median_of(comparison.unstored).wait
+            target = f"Beside stored turns on `{transport}`, another key waits at most {MAX_WAIT_RATIO} times as long"
+            found.append((target, f"{wait:.2f} times", wait <= MAX_WAIT_RATIO))
+            target = f"Stored turns of {LONG_ITEMS:,} items on `{transport}` are all served"
+            found.append((target, comparison.long_outcome, comparison.long_outcome == "served"))
         return found
 
     def tables(self) -> str:
@@ -98,13 +101,6 @@ class Report:
         return _table(
             ["Transport", "CPU of a turn in ms (stored; unstored)", "Ratio (range)", "Another key's wait in s"], rows
         )
-
-
-def write_docs(page: Path, text: str) -> None:
-    written, count = re.subn(f"(?s){BEGIN}.*{END}", lambda _: f"{BEGIN}\n{text}\n{END}", page.read_text())
-    if not count:
-        raise ValueError(f"{page} must hold {BEGIN} and then {END}.")
-    page.write_text(written)
 
 
 def _table(heads: list[str], rows: list[list[str]]) -> str:

@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 
 from benchmarks.loads.bodies import agent_items, request
-from benchmarks.loads.rig import Rig
+from benchmarks.loads.rig import Rig, outcome_of
 
-AGENTS, ITEMS = 50, 1000
+AGENTS, ITEMS, LONG_ITEMS = 50, 1000, 2000
 ROUNDS = 7  # They add enough items to pass the end of a block of each size, which costs a stored turn most.
 NEW_ITEMS = 4
 
@@ -27,6 +27,7 @@ class Comparison:
 
     stored: list[Round]
     unstored: list[Round]
+    long_outcome: str  # of a last stored round, in which half of each history is new
 
     @property
     def ratios(self) -> list[float]:
@@ -44,7 +45,7 @@ async def compare(rig: Rig) -> Comparison:
     for turn in range(1, ROUNDS + 1):
         for store in (False, True) if turn % 2 else (True, False):
             rounds[store].append(await _run_round(rig, ITEMS + NEW_ITEMS * turn, store))
-    return Comparison(rounds[True], rounds[False])
+    return Comparison(rounds[True], rounds[False], await outcome_of(_run_round(rig, LONG_ITEMS, store=True)))
 
 
 async def _run_round(rig: Rig, items: int, store: bool) -> Round:
