@@ -79,10 +79,11 @@ class NewTurn:
         return [*((ids[place], body) for place, body in bodies.items()), *self._outputs]
 
 
-def save(tx: Transaction, new: NewTurn, now: float) -> None:
+def save(tx: Transaction, new: NewTurn, now: float) -> int:
+    """Returns the size of all stored responses, or 0 if this one was already among them."""
     heads = _heads(tx, [new.name, new.parent] if new.parent else [new.name])
     if new.name in heads:
-        return
+        return 0
     # If the parent was removed meanwhile, the broken link stays, so the history is a miss instead of too short.
     head = Head(now, [new.parent] if new.parent else [], len(new.row) + 4 * ROW_OVERHEAD)
     head.owner = quote(new.owner, safe="", errors="surrogatepass")
@@ -96,6 +97,7 @@ def save(tx: Transaction, new: NewTurn, now: float) -> None:
     tx.put(f"turn/{new.name}", new.row)
     _enqueue(tx, new.name, head, now)
     _grow(tx, head, growth + head.size)
+    return int(tx.get("size"))
 
 
 def load(tx: Transaction, name: str, cutoff: float) -> Json | None:

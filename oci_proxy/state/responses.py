@@ -50,9 +50,10 @@ class ResponseStore:
             if new.size > self.settings.max_bytes:
                 problem = f"This response needs more than {self.settings.max_bytes} bytes (responses.max_bytes)."
                 raise BadRequest(problem + ADVICE, "store", "response_too_large")
-            self._write(store, lambda tx: rows.save(tx, new, tx.now))
-            with suppress(StoreError):
-                self._trim(store, spared=new.name)
+            # What has only expired is left to the sweep.
+            if self._write(store, lambda tx: rows.save(tx, new, tx.now)) > self.settings.max_bytes:
+                with suppress(StoreError):
+                    self._trim(store, spared=new.name)
 
         await self._run_in_turn(owner, job, ADVICE)
 
