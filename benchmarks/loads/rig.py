@@ -25,6 +25,7 @@ from oci_proxy.emulator import Emulator
 KEYS = {"bulk": "sk-bulk-0123456789abcdef", "person": "sk-person-0123456789abcdef"}
 COHERE_REPLY = b'{"chatResponse":{"apiFormat":"COHERE","text":"Done.","finishReason":"COMPLETE"}}'
 SLICE = 256 * 1024
+SOCKET_SLICE = 2 * 1024 * 1024
 SPEECH_BYTES = 48_000_000  # The longest text takes 1,000 s to read aloud.
 
 
@@ -108,8 +109,8 @@ class Rig:
             # aiohttp would make two copies for each socket. A mask of zeros lets them all share one.
             transport = socket._writer.transport
             transport.write(b"\x81\xff" + len(message).to_bytes(8) + bytes(4))
-            for start in range(0, len(message), SLICE):
-                transport.write(memoryview(message)[start : start + SLICE])
+            for start in range(0, len(message), SOCKET_SLICE):
+                transport.write(memoryview(message)[start : start + SOCKET_SLICE])
                 while transport.get_write_buffer_size() and not transport.is_closing():
                     await asyncio.sleep(0.005)
             async for received in socket:

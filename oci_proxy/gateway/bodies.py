@@ -2,7 +2,7 @@
 
 import orjson
 
-from oci_proxy.core import json_size, jsonio
+from oci_proxy.core import json_size, jsonio, long_strings
 from oci_proxy.core.conversation import Conversation, Json
 from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.gateway.caller import Caller
@@ -43,7 +43,7 @@ async def parse_body(gateway: Gateway, caller: Caller, record: RequestRecord, da
     needed, values = await memory.offload(_estimate, data, limits)
     if needed > memory.size:
         await memory.resize(needed)
-    body, _ = await memory.offload(jsonio.parse_request, data, limits.json_depth)
+    body = await memory.offload(long_strings.parse_request, data, limits.json_depth)
     _, text_bytes = await memory.offload(jsonio.measure, body)
     memory.correct(bytes_held(values, max(text_bytes, len(data))))
     if isinstance(data, bytearray):
