@@ -27,6 +27,11 @@ from oci_proxy.settings.quotas import Priority
 MIB = 1024 * 1024
 
 
+def is_one_line(name: str) -> bool:
+    """Python calls the joiners of Persian and of emoji unprintable, and the spaces of French and Japanese too."""
+    return re.sub("[\u200c\u200d\u00a0\u202f\u3000]", "", name).isprintable()
+
+
 def new_key() -> str:
     return f"sk-{secrets.token_hex(24)}"
 
@@ -94,7 +99,7 @@ class Team(Allowance):
     @field_validator("name")
     @classmethod
     def _is_one_line(cls, name: str) -> str:
-        if not (name and name.isprintable()) or len(name) > 100:
+        if not (name and is_one_line(name)) or len(name) > 100:
             raise ValueError("must be one line of 1 to 100 characters")
         return name
 
@@ -161,7 +166,7 @@ class ApiKey(Allowance, _Credential):
             raise SettingError("must be one line of text, and not empty. `oci-proxy keys new NAME` makes a key", "key")
         if self.key_hash is not None and not re.fullmatch(r"(sha256:)?[0-9a-fA-F]{64}", self.key_hash):
             raise SettingError("must be `sha256:` and 64 hex digits, as `oci-proxy keys new` prints it", "key_hash")
-        if not self.name.isprintable() or len(self.name) > 100:
+        if not is_one_line(self.name) or len(self.name) > 100:
             raise SettingError("must be one line of at most 100 characters", "name")
         self.name = self.name or f"key-{self.digest.hex()[:8]}"
         return self

@@ -23,3 +23,9 @@ def test_a_mistake_is_named_without_its_secret(tmp_path, text, message):
     with pytest.raises(ConfigError, match=re.escape(message)) as caught:
         load_settings(tmp_path / "config.yaml")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["山田\u3000太郎", "داده\u200cها", "👩\u200d💻", "R\u00a0&\u00a0D"])
+def test_a_name_may_hold_the_spaces_and_joiners_of_its_script(name):
+    settings = load_settings(teams=[{"name": name}], api_keys=[{"name": name, "key": "sk-1", "team": name}])
+    assert settings.api_keys[0].name == settings.teams[0].name == name
