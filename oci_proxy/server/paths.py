@@ -6,7 +6,7 @@ from aiohttp import web
 
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
-from oci_proxy.server.route import Route
+from oci_proxy.server.route import ADMIN_API, Route
 
 # Azure's clients put the routes that name a model under its deployment, and the others under these.
 _AZURE_BASES = ("/openai/v1", "/openai")
@@ -86,4 +86,6 @@ def missing_route(method: str, path: str, prefixes: Sequence[str], routes: Itera
             problem = f"The proxy does not serve {extent}{api} ({method} {shown})."
             return ProxyError(404, problem, code="unsupported_route")
     hint = f"The API is under {' and '.join(prefix or '/' for prefix in prefixes)}."
+    if f"{path}/".startswith("/admin/"):
+        hint = f"{ADMIN_API}openapi.json lists the admin API's routes."
     return ProxyError(404, f"There is no route {shown}. {hint}", code="unknown_route")

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import orjson
@@ -19,6 +20,7 @@ from oci_proxy.state.store import Transaction
 
 KEY_FIELDS = (*(name for name in ApiKey.model_fields if name not in ("key", "key_hash")), "disabled")
 TEAM_FIELDS = tuple(Team.model_fields)
+NUMBER_FIELDS = ("requests_per_minute", "tokens_per_minute", "max_concurrent", "budget.tokens", "budget.cost")
 MAX_ROWS = 10_000  # of keys, of teams and of people
 MAX_ENTRY_BYTES = 16_384
 MAX_OVERLAP = 90 * 24 * 3600
@@ -37,7 +39,10 @@ class Registry:
 
     def keys(self, team: str | None = None) -> list[Json]:
         keys = map(self.show_key, [*self.settings.api_keys, *directory.read_all(self.tx, KEYS)])
-        return sorted((key for key in keys if team in (None, key["team"])), key=lambda key: key["name"])
+        found = sorted((key for key in keys if team in (None, key["team"])), key=lambda key: key["name"])
+        if team is not None and not found:
+            self.team(team)  # A mistyped name must not look like a team with no keys.
+        return found
 
     def key(self, name: str) -> Json:
         return self.show_key(directory.read(self.tx, KEYS + name) or _configured(self.settings.api_keys, "key", name))
@@ -155,11 +160,13 @@ class Registry:
         if key.person and (key.team or key.admin):
             raise BadRequest("A person's own key is always in that person's team, and is never an admin's.")
         if not key.team:
-            key.team_id = None
+            key.team = key.team_id = None
         elif "team" in given or "upstreams" in given:
             configured = next((team for team in self.settings.teams if team.name == key.team), None)
             if not (team := configured or directory.read(self.tx, TEAMS + key.team)):
-                raise BadRequest(f"team: there is no team {key.team!r}. Create it first.", "team")
+                guesses = get_close_matches(key.team, [one["name"] for one in self.teams()], n=1)
+                advice = f"Did you mean {guesses[0]!r}?" if guesses else "Create it first."
+                raise BadRequest(f"team: there is no team {key.team[:100]!r}. {advice}", "team")
             if key.upstreams and team.upstreams and set(team.upstreams).isdisjoint(key.upstreams):
                 problem = f"upstreams: has none that its team allows. Choose from {', '.join(team.upstreams)}."
                 raise BadRequest(problem, "upstreams")
@@ -171,6 +178,12 @@ class Registry:
         name = values.get("name")
         if not isinstance(name, str) or not name.strip(". ") or set(name) & set("/{}"):
             raise BadRequest("name: is required, as text with no slash or brace, since it is used in URLs.", "name")
+        budget: Any = given.get("budget")
+        if not isinstance(budget, dict | None):
+            raise BadRequest('budget: must be an object, such as {"period": "monthly", "tokens": 1000000}.', "budget")
+        for field, value in [*given.items(), *((f"budget.{part}", one) for part, one in (budget or {}).items())]:
+            if isinstance(value, bool) and field in NUMBER_FIELDS:  # It would be taken for 1 or 0.
+                raise BadRequest(f"{field}: must be a number, or null for no limit.", field)
         try:
             entry = kind.model_validate(values)
         except ValidationError as error:

@@ -164,6 +164,15 @@ async def test_bad_input_is_named_and_changes_nothing(proxy):
         ("POST", "keys/ann/rotate", {"overlap_seconds": -1}, 400, "overlap_seconds"),
         ("POST", "keys/ann/rotate", {"overlap": 60}, 400, "overlap_seconds"),
         ("GET", "audit?limit=x", None, 400, "limit"),
+        ("GET", "audit?kind=keys", None, 400, "kind"),
+        ("POST", "keys/ann/rotate?overlap_seconds=60", None, 400, "JSON body"),
+        ("GET", "keys?tema=ops", None, 400, "It takes team"),
+        ("GET", "keys?team=opps", None, 404, "no team"),
+        ("GET", "key", None, 404, "/admin/v1/openapi.json"),
+        ("POST", "keys", {"name": "x", "team": "Ops"}, 400, "Did you mean 'ops'"),
+        ("POST", "keys", {"name": "x", "requests_per_minute": True}, 400, "must be a number"),
+        ("POST", "teams", {"name": "x", "budget": {"tokens": True}}, 400, "budget.tokens: must be a number"),
+        ("PATCH", "keys/ann", {"budget": 500}, 400, "must be an object"),
     ]:
         result = await admin(proxy, method, path, body)
         assert result.status == status and words in result.error["message"], (path, body, result.body)

@@ -1,8 +1,10 @@
 """The admin API. A handler's docstring is its summary in the OpenAPI document."""
 
+from typing import get_args
+
 from aiohttp import web
 
-from oci_proxy.apis.fields import integer_in_text
+from oci_proxy.apis.fields import integer_in_text, one_of
 from oci_proxy.server.admin.handling import change, read_overlap, show
 from oci_proxy.server.body import read_json
 from oci_proxy.server.replies import private_response
@@ -12,7 +14,7 @@ from oci_proxy.state import audit, people
 
 async def list_keys(request: web.Request) -> web.Response:
     """List the keys of the config and the store."""
-    return await show(request, lambda registry: {"data": registry.keys(request.query.get("team"))})
+    return await show(request, lambda registry: {"data": registry.keys(request.query.get("team"))}, "team")
 
 
 async def create_key(request: web.Request) -> web.Response:
@@ -82,11 +84,13 @@ async def delete_person(request: web.Request) -> web.Response:
 
 async def read_audit(request: web.Request) -> web.Response:
     """Read the audit log, newest first."""
-    query = {name: value for name in ("limit", "before", *audit.FILTERS) if (value := request.query.get(name))}
+    parameters = ("limit", "before", *audit.FILTERS)
+    query = {name: value for name in parameters if (value := request.query.get(name))}
+    one_of(query, "kind", get_args(audit.Kind))
     limit = integer_in_text(query, "limit", 1, audit.MAX_PAGE) or 100
     before = integer_in_text(query, "before", 1, 10**12)
     only = {name: value for name, value in query.items() if name in audit.FILTERS}
-    return await show(request, lambda registry: audit.page(registry.tx, limit, before, only))
+    return await show(request, lambda registry: audit.page(registry.tx, limit, before, only), *parameters)
 
 
 async def get_openapi(request: web.Request) -> web.Response:

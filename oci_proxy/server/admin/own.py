@@ -7,7 +7,7 @@ from aiohttp import web
 from oci_proxy.core.errors import BadRequest, ProxyError
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.keys import PersonKey
-from oci_proxy.server.admin.handling import change, read_overlap, show
+from oci_proxy.server.admin.handling import change, read_overlap, require_parameters, show
 from oci_proxy.server.body import read_json
 from oci_proxy.server.context import CALLER, GATEWAY, RECORD
 from oci_proxy.server.replies import private_response
@@ -38,6 +38,7 @@ async def me(request: web.Request) -> web.Response:
 
 
 async def usage(request: web.Request) -> web.Response:
+    require_parameters(request, "period", "group_by")
     caller, query = request[CALLER], request.query
     groups = list(dict.fromkeys(query.get("group_by", "key,model").replace(",", " ").split()))
     if not set(groups) <= set(reports.GROUPS):
