@@ -16,7 +16,8 @@ from oci_proxy.cli.warnings import find_warnings
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.process.listeners import tls_context
 from oci_proxy.settings import Settings, find_config, load_settings
-from oci_proxy.state.exposure import check_exposure
+from oci_proxy.state.directory import Directory
+from oci_proxy.state.exposure import check_exposure, read_directory
 from oci_proxy.state.files import make_bucket
 from oci_proxy.state.location import make_store, state_file
 from oci_proxy.state.store import StoreError
@@ -46,16 +47,17 @@ def command(config: Path | None, host: str | None, port: int | None, live: bool,
     if settings.files.bucket:
         make_bucket(settings.files)
     catalog = Catalog(settings)  # it checks the models' defaults
+    stored = None
     try:
         if live:
             try:
                 diagnose(settings, catalog, model)
             finally:
-                _check_store(settings)
+                stored = _check_store(settings)
         else:
             _check_upstreams(settings)
     finally:  # a warning may explain the fault
-        for warning in find_warnings(settings, catalog):
+        for warning in find_warnings(settings, catalog, stored):
             click.echo(f"Warning: {warning}", err=True)
     if not live:
         click.echo("# The settings are valid. `oci-proxy check --live` tries them on OCI.")
@@ -79,16 +81,17 @@ def _masked_url(url: str) -> str:
     return re.sub(r"(?i)([?&][\w-]*(?:pass|token|key|secret)[\w-]*=)[^&]*", rf"\1{MASK}", url)
 
 
-def _check_store(settings: Settings) -> None:
+def _check_store(settings: Settings) -> Directory:
+    """Returns the keys and teams that it holds."""
     path = state_file(settings.state)
     if path and not path.exists():  # `serve` makes the file, and a check must leave none behind
         folder = next(parent for parent in path.parents if parent.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
             raise ConfigError(f"state: {path} cannot be made, since {folder} is not a folder that you may write to.")
-        return
+        return Directory()
     with closing(make_store(settings.state, STORE_TIMEOUT, read_only=True)) as store:
         try:
-            store.transact(lambda tx: tx.get("check"), ())
+            return read_directory(store)
         except (StoreError, OSError) as error:
             cause = error.cause if isinstance(error, StoreError) else error
             raise ConfigError(f"state: {store.place} cannot be used: {cause}. Check `state`.") from None

@@ -20,8 +20,16 @@ from oci_proxy.state.registry import Registry
 from oci_proxy.state.store import StoreError, transact
 
 Command = Callable[..., None]
-COUNT = click.IntRange(min=1)
 TIMEOUT = 10
+
+
+class WholeNumber(click.IntRange):
+    """Names itself in plain words when a value is refused."""
+
+    name = "whole number"
+
+
+COUNT = WholeNumber(min=1)
 
 
 def limit_options(command: Command) -> Command:
@@ -48,7 +56,9 @@ def stored_options(command: Command) -> Command:
     )
 
 
-clear_option = click.option("--clear", multiple=True, metavar="FIELD", help="Restore a field's default, as for budget.")
+clear_option = click.option(
+    "--clear", multiple=True, metavar="FIELD", help="Restore a field's default, as for budget or budget-cost."
+)
 
 
 def fields_from(options: dict[str, Any]) -> Json:
@@ -60,9 +70,17 @@ def fields_from(options: dict[str, Any]) -> Json:
         if not equals:
             raise click.UsageError("--set takes FIELD=VALUE.")
         fields[name.strip().replace("-", "_")] = value
-    if budget := {name.removeprefix("budget_"): given.pop(name) for name in list(given) if name.startswith("budget_")}:
+    fields |= {name: ",".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
+    parts = [name for name in fields if name.startswith(("budget_", "budget."))]
+    if budget := {name[len("budget_") :]: fields.pop(name) for name in parts}:
         fields["budget"] = budget
-    return fields | {name: ",".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
+    return fields
+
+
+def patch_from(options: dict[str, Any]) -> Json:
+    if not (fields := fields_from(options)):
+        raise click.UsageError("Give an option that says what to change.")
+    return fields
 
 
 def run(config: Path | None, work: Callable[[Registry], Any], *, writes: bool = True, creates: bool = False) -> None:

@@ -2,14 +2,14 @@
 
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 import yaml
 from pydantic import ValidationError
 
 from oci_proxy.cli import teams
-from oci_proxy.cli.key_store import Command, clear_option, fields_from, limit_options, run, stored_options
+from oci_proxy.cli.key_store import Command, WholeNumber, clear_option, fields_from, patch_from, run, stored_options
 from oci_proxy.cli.options import config_option
 from oci_proxy.settings import ApiKey
 from oci_proxy.settings.errors import explain
@@ -19,12 +19,12 @@ from oci_proxy.state.registry import MAX_OVERLAP
 
 ADMIN_HELP = "May manage keys, read metrics and the console, and withdraw models."
 expires_option = click.option("--expires", metavar="DATE", help="Refuse it from this date or time, such as 2030-01-31.")
+team_option = click.option("--team", metavar="NAME", help="The team whose limits and budget it shares.")
 
 
 def _key_options(function: Command) -> Command:
     function = click.option("--admin/--no-admin", default=None, help=ADMIN_HELP)(function)
-    function = click.option("--team", metavar="NAME", help="The team whose limits and budget it shares.")(function)
-    return config_option(stored_options(expires_option(function)))
+    return config_option(stored_options(expires_option(team_option(function))))
 
 
 @click.group("keys", commands=[teams.command])
@@ -66,7 +66,7 @@ def show(name: str, config: Path | None) -> None:
 @clear_option
 def update(name: str, config: Path | None, **options: Any) -> None:
     """Change the given fields of a key."""
-    run(config, lambda registry: registry.update_key(name, fields_from(options)))
+    run(config, lambda registry: registry.update_key(name, patch_from(options)))
 
 
 @command.command()
@@ -74,7 +74,7 @@ def update(name: str, config: Path | None, **options: Any) -> None:
 @config_option
 @click.option(
     "--overlap-seconds",
-    type=click.IntRange(0, MAX_OVERLAP),
+    type=WholeNumber(0, MAX_OVERLAP),
     default=0,
     metavar="N",
     help="How long the old secret still works. Default: 0.",
@@ -104,15 +104,19 @@ def unlock(config: Path | None) -> None:
 @click.option("--limit", type=click.IntRange(1, audit.MAX_PAGE), default=100, metavar="N", help="Default: 100.")
 @click.option("--before", type=click.IntRange(min=1), metavar="ID", help="The `next` of the page before.")
 @click.option("--name", metavar="NAME", help="Only changes to this key, team or person.")
-def read_audit(config: Path | None, limit: int, before: int | None, name: str | None) -> None:
+@click.option("--kind", type=click.Choice(get_args(audit.Kind)), help="Only changes to this kind of thing.")
+@click.option("--actor", metavar="NAME", help="Only changes by this key, person or user of the system.")
+def read_audit(config: Path | None, limit: int, before: int | None, **filters: str | None) -> None:
     """Show who changed what, newest first."""
-    run(config, lambda registry: audit.page(registry.tx, limit, before, {"name": name} if name else {}), writes=False)
+    only = {name: value for name, value in filters.items() if value}
+    run(config, lambda registry: audit.page(registry.tx, limit, before, only), writes=False)
 
 
 @command.command()
 @click.argument("name")
-@limit_options
+@stored_options
 @expires_option
+@team_option
 @click.option("--admin", is_flag=True, default=None, help=ADMIN_HELP)
 def new(name: str, **options: Any) -> None:
     """Print a new key, once, and the hashed entry for the config."""

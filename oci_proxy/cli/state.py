@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
@@ -16,16 +17,28 @@ from oci_proxy.cli.options import config_option
 from oci_proxy.core.conversation import Json
 from oci_proxy.core.errors import ProxyError
 from oci_proxy.settings import Settings, load_settings
+from oci_proxy.settings.loading import validate_settings
 from oci_proxy.state import State, backup
 from oci_proxy.state.batches import erase_owner
 from oci_proxy.state.erasure import Eraser, Subject, owners_of
 from oci_proxy.state.history import erase_records
-from oci_proxy.state.location import make_store, state_file
+from oci_proxy.state.location import is_bare_address, make_store, state_file
 from oci_proxy.state.store import BulkStore, StoreError
 
 TIMEOUT = 60
 
-state_option = click.option("--state", metavar="STORE", help="A file or a redis:// URL. Default: the config's `state`.")
+
+def _store(_context: click.Context, _option: click.Parameter, given: str | None) -> str | None:
+    """A mistyped URL would otherwise become the name of a new file."""
+    location = validate_settings({"state": given}).state if given else None
+    if is_bare_address(location):
+        raise click.BadParameter(f"write a server's address as a URL: redis://{given}")
+    return location
+
+
+state_option = click.option(
+    "--state", metavar="STORE", callback=_store, help="A file or a redis:// URL. Default: the config's `state`."
+)
 
 
 @click.group("state")
@@ -38,12 +51,18 @@ def command() -> None:
 @config_option
 @state_option
 def export(file: Path, config: Path | None, state: str | None) -> None:
-    """Write the whole store to FILE, as it is at one moment. The proxy may go on serving."""
-    location = state or load_settings(config).state
+    """Write the whole store to FILE, as it is at one moment. The proxy may go on serving.
+
+    A FILE of - is standard output.
+    """
+    location, is_piped = state or load_settings(config).state, str(file) == "-"
     _require_store(location)
-    with opened(location, read_only=True) as store, _replacing(file) as draft:
+    with opened(location, read_only=True) as store, nullcontext(sys.stdout) if is_piped else _replacing(file) as draft:
         count = backup.export_rows(store, draft)
-    click.echo(f"Exported {count:,} rows from {store.place} to {file}.")
+        draft.flush()
+    click.echo(
+        f"Exported {count:,} rows from {store.place} to {'standard output' if is_piped else file}.", err=is_piped
+    )
 
 
 @command.command("import")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from oci_proxy.cli.key_store import clear_option, fields_from, run, stored_options
+from oci_proxy.cli.key_store import clear_option, fields_from, patch_from, run, stored_options
 from oci_proxy.cli.options import config_option
 
 
@@ -45,7 +45,7 @@ def show(name: str, config: Path | None) -> None:
 @clear_option
 def update(name: str, config: Path | None, **options: Any) -> None:
     """Change the given fields of a team."""
-    run(config, lambda registry: registry.update_team(name, fields_from(options)))
+    run(config, lambda registry: registry.update_team(name, patch_from(options)))
 
 
 @command.command()

@@ -16,6 +16,7 @@ import orjson
 
 from oci_proxy.cli.options import config_option
 from oci_proxy.settings import load_settings
+from oci_proxy.settings.sections import is_one_line
 from oci_proxy.state import periods, reports
 from oci_proxy.state.ledger import COLUMNS
 from oci_proxy.state.location import make_store, state_file
@@ -86,12 +87,13 @@ def command(
     """Show requests, tokens and cost by team, key, end user, model, upstream or day."""
     start, end = choose_period(period, since, until)
     labels = ["hour", *group_by] if by_hour and "hour" not in group_by else group_by
-    location, unpriced = load_settings(config).state, 0
+    location, unpriced, is_empty = load_settings(config).state, 0, True
     gc.freeze()  # What start-up has loaded stays, and searching it for garbage takes a tenth of a report's time.
 
     def pages() -> Iterator[list[UsageRow]]:
-        nonlocal unpriced
+        nonlocal unpriced, is_empty
         for page in _read(location, Query(start.timestamp(), end.timestamp(), labels, only)):
+            is_empty = False
             unpriced += sum([row.get("unpriced_calls", 0) for row in page])
             for row in page if "hour" in labels else ():
                 row["hour"] = time.strftime("%Y-%m-%dT%H:00:00Z", time.gmtime(row["hour"]))
@@ -104,6 +106,9 @@ def command(
     else:
         beginning = "the beginning" if start == periods.EPOCH else f"{start:%Y-%m-%d %H}:00"
         _print_table(pages(), labels, f"from {beginning} to {end:%Y-%m-%d %H:%M} UTC")
+    if is_empty and (filters := [name for name in only if only[name]]):
+        advice = f"Names must match in case too, and `--group-by {','.join(filters)}` alone lists them."
+        click.echo(f"No usage in this period matches --{' and --'.join(filters)}. {advice}", err=True)
     if unpriced:
         advice = "`--group-by model` shows which models need one in `prices`."
         click.echo(f"The cost leaves out calls that had no price: {unpriced:,}. {advice}", err=True)
@@ -197,4 +202,4 @@ def _print_table(pages: Iterable[list[UsageRow]], labels: list[str], period: str
 
 
 def _printable(character: re.Match[str]) -> str:
-    return character[0] if character[0].isprintable() else "?"
+    return character[0] if is_one_line(character[0]) else "?"

@@ -1,6 +1,7 @@
 """The warnings of `oci-proxy check`: settings that are valid but probably wrong."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -9,14 +10,19 @@ from oci_proxy.catalog.catalog import Catalog
 from oci_proxy.catalog.profiles import Families
 from oci_proxy.core.errors import ConfigError, ProxyError
 from oci_proxy.gateway.operations.guardrails import guardrails_model
-from oci_proxy.settings import ModelDefinition, Settings
-from oci_proxy.state.location import state_file
+from oci_proxy.settings import ApiKey, ModelDefinition, Settings, Team
+from oci_proxy.state.directory import Directory, StoredKey, StoredTeam
+from oci_proxy.state.location import is_bare_address, state_file
 from oci_proxy.state.prices import PriceTable
 from oci_proxy.upstream.account import read_account
 
+Holder = ApiKey | Team
 
-def find_warnings(settings: Settings, catalog: Catalog) -> Iterator[str]:
-    """After `--live`, `catalog` holds the discovered models too."""
+
+def find_warnings(settings: Settings, catalog: Catalog, stored: Directory | None = None) -> Iterator[str]:
+    """After `--live`, `catalog` holds the discovered models too, and `stored` the store's keys and teams."""
+    if is_bare_address(settings.state):
+        yield f"state: {settings.state} is taken for a file. Write a server's address as redis://HOST:PORT."
     if (path := state_file(settings.state)) and os.path.isdir(path):
         yield f"state: {path} is a folder, so nothing can be stored. Name a file, such as {path / 'state.db'}."
     yield from _regions(settings)
@@ -24,9 +30,13 @@ def find_warnings(settings: Settings, catalog: Catalog) -> Iterator[str]:
     yield from _lifecycles(catalog)
     yield from _hosted_tools(settings, catalog)
     prices = PriceTable(settings.prices, settings.models)
-    yield from _keys(settings, catalog, prices)
+    managed = [one for one in stored.entries.values() if isinstance(one, StoredKey | StoredTeam)] if stored else []
+    holders: list[Holder] = [*settings.api_keys, *settings.teams, *sorted(managed, key=lambda one: one.name)]
+    yield from _keys(settings, holders, catalog, prices)
+    if stored:
+        yield from _beside_the_store(settings, holders)
     if not settings.allow_unlisted_models:
-        yield from _model_names(settings, catalog, prices)
+        yield from _model_names(settings, holders, catalog, prices)
 
 
 def _regions(settings: Settings) -> Iterator[str]:
@@ -75,11 +85,11 @@ def _hosted_tools(settings: Settings, catalog: Catalog) -> Iterator[str]:
         yield f"hosted_tools.search_model: OCI runs no web search for `{name}`. Name a Grok model."
 
 
-def _keys(settings: Settings, catalog: Catalog, prices: PriceTable) -> Iterator[str]:
+def _keys(settings: Settings, holders: list[Holder], catalog: Catalog, prices: PriceTable) -> Iterator[str]:
     for key in settings.api_keys:
         if key.has_expired:
             yield f"The key `{key.name}` expired on {key.expires:%Y-%m-%d}, and is refused."
-    for holder in (*settings.api_keys, *settings.teams):
+    for holder in holders:
         if holder.budget and holder.budget.cost:
             reached = (one for model in catalog.models(holder.models) for one in catalog.reached_from(model))
             if free := dict.fromkeys(model.name for model in reached if not prices.price(model.name)):
@@ -89,7 +99,24 @@ def _keys(settings: Settings, catalog: Catalog, prices: PriceTable) -> Iterator[
                 )
 
 
-def _model_names(settings: Settings, catalog: Catalog, prices: PriceTable) -> Iterator[str]:
+def _beside_the_store(settings: Settings, holders: list[Holder]) -> Iterator[str]:
+    """The config is validated alone, so an edit to it can leave behind what the store holds."""
+    teams = {team.owner: team.name for team in holders if isinstance(team, Team)}
+    upstreams = {upstream.name for upstream in settings.upstreams}
+    for (noun, name), count in Counter((holder.noun, holder.name) for holder in holders).items():
+        if count > 1:
+            yield f"The config and the store each have a {noun} `{name}`, and reports add them together. Remove one."
+    for holder in holders:
+        if isinstance(holder, StoredKey) and holder.team and holder.team_id not in teams:
+            yield f"The key `{holder.name}` is refused, since its team `{holder.team}` is gone. Give it another."
+        if gone := [name for name in holder.upstreams or () if name not in upstreams]:
+            yield f"The {holder.noun} `{holder.name}` is pinned to `{gone[0]}`, which is not an upstream."
+    for name in dict.fromkeys([*settings.sso.teams.values(), settings.sso.default_team or ""]):
+        if name and name not in teams.values():
+            yield f"sso: there is no team `{name}`, so its people are refused.{_hint(name, teams.values())}"
+
+
+def _model_names(settings: Settings, holders: list[Holder], catalog: Catalog, prices: PriceTable) -> Iterator[str]:
     is_sure = catalog.is_fully_listed or not settings.discovery
     unknown = "matches no model" if is_sure else "matches no model that is known without OCI's list"
     if not (is_sure or catalog.listings):
@@ -97,7 +124,7 @@ def _model_names(settings: Settings, catalog: Catalog, prices: PriceTable) -> It
         catalog.update(settings.upstreams[0].name, [ModelDefinition(name=name) for name in Families().built_in])
     names = [model.name for model in catalog.models()]
     owners = {alias: model.name for model in catalog.models() for alias in model.definition.aliases}
-    for holder in (*settings.api_keys, *settings.teams):
+    for holder in holders:
         for pattern in holder.models or ():
             if not (catalog.models([pattern]) or guardrails_model().visible_to([pattern])):
                 hint = _hint(pattern, [*names, *owners])

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from oci_proxy.state.store import BulkStore, Row, StoreError, is_current
 
 MARK = "oci_proxy_state"
+NOT_AN_EXPORT = "it was not written by `oci-proxy state export`."
 # What a running proxy writes by itself, which an import may overwrite without asking.
 HOUSEKEEPING = ("clock", "probe", "audit-config", "worker/", "expiry/", "lease/", "quota/")
 
@@ -62,7 +63,7 @@ def import_rows(store: BulkStore, file: TextIO, *, replace: bool) -> int:
             case (_, {"oci_proxy_state": int(version)}) if version > 0:
                 pass
             case _:
-                raise BadBackup("it was not written by `oci-proxy state export`.")
+                raise BadBackup(NOT_AN_EXPORT)
         try:
             is_current(version)  # An older format is upgraded when it is first used.
         except StoreError as error:
@@ -77,4 +78,6 @@ def _entries(file: TextIO) -> Generator[tuple[int, Any], None, None]:
             try:
                 yield number, json.loads(line)
             except (ValueError, RecursionError):
+                if number == 1:
+                    raise BadBackup(f"{NOT_AN_EXPORT} If it is compressed, unpack it first.") from None
                 raise BadBackup(f"line {number}: is not a line of an export, or is cut short.") from None

@@ -1,6 +1,7 @@
 """From the `state` setting to a store."""
 
 import os
+import re
 from pathlib import Path
 
 from oci_proxy.core.errors import ConfigError
@@ -16,6 +17,11 @@ def state_file(setting: str | None) -> Path | None:
         return Path(folders.split(":")[0], "state.db").absolute()
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return Path(home, "oci-proxy", "state.db").absolute()
+
+
+def is_bare_address(setting: str | None) -> bool:
+    """Whether the store is a file whose name looks like `host:6379` or `host:6379/0`."""
+    return bool(state_file(setting) and re.search(r":\d{2,5}(/\d{1,2})?$", setting or ""))
 
 
 def is_absent(setting: str | None) -> bool:

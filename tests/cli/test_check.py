@@ -110,6 +110,7 @@ def test_a_price_given_by_model_id_gets_no_warning(check, priced):
     ("settings", "warning"),
     [
         ({"state": "."}, "is a folder"),
+        ({"state": "localhost:6379"}, "is taken for a file"),
         ({"hosted_tools": {"search_model": "xai.grok-4.3"}}, "no upstream has a `project_id`"),
         (
             {"hosted_tools": {"search_model": "grok"}, "upstreams": [BEARER | {"project_id": "ocid1.a"}]},

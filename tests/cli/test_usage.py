@@ -179,3 +179,18 @@ def test_a_damaged_row_is_named_as_the_cause(location, value):
     with closing(sqlite3.connect(location)) as db, db:
         db.execute("UPDATE state SET value = ? WHERE name LIKE 'usage/%'", [value])
     assert "cannot be read: it holds a damaged row (of the kind 'usage')." in usage(status=1).output
+
+
+def test_a_filter_that_matches_nothing_says_so(location):
+    record(location, ("ci", "big", 1), team="data")
+    result = usage("--team", "Data", "--format", "json")
+    assert result.stdout == "[]\n" and "matches --team" in result.stderr
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "json"])
+def test_a_report_printed_in_pages_is_the_same(location, monkeypatch, form):
+    record(location, ("a", "big", 1), ('山田\u3000"b", c', "free", 10**7), ("c", "big", 3))
+    text = usage("--format", form, "--until", "2099-01-01", "--since", "2020-01-01").output
+    monkeypatch.setattr("oci_proxy.cli.usage.PAGE_ROWS", 1)
+    assert usage("--format", form, "--until", "2099-01-01", "--since", "2020-01-01").output == text
+    assert "山田\u3000" in text

@@ -1,6 +1,7 @@
 """`oci-proxy state export` and `import`, between real stores."""
 
 import asyncio
+import gzip
 import io
 import shutil
 import socket
@@ -138,3 +139,19 @@ def test_a_cluster_is_refused_by_name():
     cluster = valkey_server("--cluster-enabled", "yes", "--cluster-port", bus)
     with cluster as url, pytest.raises(StoreError, match="cluster mode"):
         content(url)
+
+
+def test_an_export_goes_through_a_pipe(export, tmp_path):
+    piped = CliRunner().invoke(main, ["state", "export", "-", "--state", str(tmp_path / "source.db")]).stdout_bytes
+    command = ["state", "import", "-", "--state", str(tmp_path / "new.db")]
+    export.write_bytes(gzip.compress(piped))
+    assert "unpack it first" in state("import", export, "--state", tmp_path / "new.db", status=1)
+    assert CliRunner().invoke(main, command, input=piped).exit_code == 0
+    assert content(tmp_path / "new.db") == ROWS
+
+
+@pytest.mark.parametrize(("typed", "status"), [("127.0.0.1:6379", 2), ("localhost:6379/0", 2), ("redis:/localhost", 1)])
+def test_a_mistyped_url_does_not_become_a_file(export, tmp_path, monkeypatch, typed, status):
+    monkeypatch.chdir(tmp_path)
+    assert "redis://" in state("import", export, "--state", typed, status=status)
+    assert not list(tmp_path.glob("*:*"))
