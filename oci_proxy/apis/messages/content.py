@@ -65,7 +65,9 @@ def read_turns(messages: list[Any], adjusted: dict[str, str]) -> list[Turn]:
 def tool_changes(messages: list[Any]) -> Iterator[tuple[Json, str]]:
     """The blocks that add or remove a tool in mid-conversation."""
     for message, at in objects(messages, "messages"):
-        for block, path in _blocks(message, "content", at):
+        if type(content := message.get("content")) is not list:
+            continue
+        for block, path in objects(content, f"{at}.content"):
             if (kind := block.get("type")) in _TOOL_CHANGES:
                 yield block, path
             elif kind == "compaction":  # It holds the changes of the messages that it stands for.
