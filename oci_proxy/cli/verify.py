@@ -19,7 +19,8 @@ from oci_proxy.catalog.model import ServedModel
 from oci_proxy.cli.options import config_option
 from oci_proxy.core.errors import ConfigError, ProxyError
 from oci_proxy.settings import Settings, UpstreamSettings, load_settings
-from oci_proxy.upstream.client import Upstream, check_credentials
+from oci_proxy.upstream.account import check_credentials
+from oci_proxy.upstream.client import Upstream
 from oci_proxy.verify.captures import Scrubber
 from oci_proxy.verify.exchange import Exchange
 from oci_proxy.verify.overrides import models_section

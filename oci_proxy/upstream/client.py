@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Literal, assert_never
 
 from oci_proxy.core.errors import Fault, UpstreamError
 from oci_proxy.settings.sections import Limits, UpstreamSettings
-from oci_proxy.upstream.account import check_credentials, check_fingerprint
 from oci_proxy.upstream.credentials import Credentials
 from oci_proxy.upstream.origins import find_origins
 from oci_proxy.upstream.sending import Request, Timings, Transport
@@ -14,8 +13,6 @@ from oci_proxy.upstream.transport import Call, Reply
 
 if TYPE_CHECKING:
     from oci_proxy.upstream.signers import Identity
-
-__all__ = ["Upstream", "check_credentials", "check_fingerprint"]
 
 
 class Upstream:

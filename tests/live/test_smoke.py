@@ -6,7 +6,7 @@ import pytest
 
 from oci_proxy.core.errors import ConfigError
 from oci_proxy.settings import load_settings
-from oci_proxy.upstream.client import check_credentials
+from oci_proxy.upstream.account import check_credentials
 from tests.support.chat import TOOLS, calls, content, first, result, user, whole
 from tests.support.proxy import running_proxy
 

@@ -163,7 +163,7 @@ def test_a_proxy_of_another_kind_is_refused_without_its_password(monkeypatch):
 def test_checking_does_not_import_the_sdk(write):
     write()
     code = (
-        "import sys, oci_proxy.upstream.client as client;"
-        "client.check_credentials(client.UpstreamSettings()); sys.exit('oci' in sys.modules)"
+        "import sys, oci_proxy.upstream.client as client, oci_proxy.upstream.account as account;"
+        "account.check_credentials(client.UpstreamSettings()); sys.exit('oci' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
