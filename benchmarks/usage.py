@@ -165,6 +165,7 @@ def _reports(stores: tuple[str, ...], rows: int, rounds: int) -> Table:
                         # The manual states this miss: printing so many lines takes most of the time.
                         is_excused=lines > 100_000 and memory <= MAX_MIB,
                     )
+    table.text += f"\nRounds: {rounds}. Each figure is the median of its rounds.\n"
     return table
 
 

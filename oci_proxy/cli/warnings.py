@@ -138,6 +138,12 @@ def _model_names(settings: Settings, holders: list[Holder], catalog: Catalog, pr
         else:
             yield f"There is a price for `{pattern}`, which {unknown}.{_hint(pattern, billed)}"
     for model in catalog.models():
+        for name in model.definition.split or ():
+            try:
+                catalog.find(name)
+            except ProxyError:
+                hint = _hint(name, [*names, *owners])
+                yield f"The model `{model.name}` is split with `{name}`, which {unknown}, and so gets no traffic.{hint}"
         for name in model.definition.fallbacks:
             start = f"The model `{model.name}` falls back to `{name}`, which"
             try:

@@ -151,10 +151,11 @@ class Eraser:
 
 def owners_of(store: Store, key: str, is_configured: bool) -> frozenset[str]:
     """The present key of this name or id; or, if there is none, every earlier key of that name."""
-    if is_configured:
-        return frozenset([key])
     stored = transact(store, lambda tx: directory.read_all(tx, directory.KEYS))
-    if present := [one.owner for one in stored if one.name == key]:
+    present = [one.owner for one in stored if one.name == key]
+    if is_configured:  # An edit to the config can give it the name of a stored key.
+        present.append(key)
+    if present:
         return frozenset(present)
     labels = (ledger.labels_in(name) for page in pages(store, ledger.MONTHS) for name in page)
     return frozenset([key, *(one.owner for one in labels if one.key == key)])

@@ -110,6 +110,7 @@ def test_a_price_given_by_model_id_gets_no_warning(check, priced):
     ("settings", "warning"),
     [
         ({"state": "."}, "is a folder"),
+        ({"models": [FAST, {"name": "ab", "split": {"fast": 9, "fsat": 1}}]}, "no traffic. Did you mean `fast`?"),
         ({"state": "localhost:6379"}, "is taken for a file"),
         ({"hosted_tools": {"search_model": "xai.grok-4.3"}}, "no upstream has a `project_id`"),
         (

@@ -128,6 +128,13 @@ async def test_a_stored_keys_history_is_found_by_its_id(start_proxy, config, era
     assert "history records: 1" in await asyncio.to_thread(erase, "--key", key["id"], "--yes")
 
 
+async def test_a_name_in_both_the_config_and_the_store_means_both_keys(start_proxy, config, erase):
+    proxy = await start_proxy(**config | {"api_keys": [{"name": "root", "key": "sk-root", "admin": True}]})
+    key = (await proxy.post("/admin/v1/keys", {"name": "lab"}, key="sk-root")).json["key"]
+    await proxy.post("/v1/responses", {"model": LLAMA, "input": "walrus"}, key=key)
+    assert "responses: 1" in await asyncio.to_thread(erase, "--key", "lab", "--yes")
+
+
 async def test_a_deleted_teams_cache_goes_and_another_teams_stays(start_proxy, config, erase):
     config["api_keys"][1]["admin"] = True
     proxy = await start_proxy(**config)
