@@ -133,5 +133,5 @@ def new_items(items: list[dict[str, Any]]) -> bytes:
 
 
 def crowded_item(number: int = 0) -> dict[str, Any]:
-    """One megabyte that takes twenty times as much once it is parsed."""
+    """Half a megabyte that takes twenty times as much once it is parsed."""
     return user(f"Item {number}") | {"id": f"crowded_{number}", "notes": [[]] * 170_000}

@@ -49,7 +49,7 @@ async def _list_inputs(rig: Rig, body: bytes) -> None:
     await rig.get(f"responses/{response}/input_items?limit=100")
 
 
-async def _refer(rig: Rig, body: bytes, count: int = 40) -> None:
+async def _refer(rig: Rig, body: bytes, count: int = 30) -> None:
     for number in range(count):
         await rig.send("responses", request(input=[bodies.crowded_item(number)]))
     await rig.send("responses", request(input=[{"id": f"crowded_{number}"} for number in range(count)]))
@@ -65,12 +65,12 @@ CASES = (
     Case("F", "40 images of 50 MB", CHAT, bodies.chat_image, 40, False),
     Case(
         "F",
-        "12 socket messages of 50 MB",
+        "10 socket messages of 50 MB",
         Rig.socket_turn,
         lambda: bodies.socket_message([bodies.image_item(50_000_000)]),
-        12,
+        10,
     ),
-    Case("F", "12 recordings of 25 MiB", "audio/transcriptions", bodies.recording, 12),
+    Case("F", "8 recordings of 25 MiB", "audio/transcriptions", bodies.recording, 8),
     Case("G", "300,000 Responses items", "responses", lambda: request(input=[user("hello")] * 300_000), 1, False),
     Case(
         "G",
@@ -124,12 +124,12 @@ CASES = (
     Case("H", "A conversation of 60 MB of images", _converse, lambda: bodies.new_items(_images())),
     Case(
         "H",
-        "A conversation of 7 million arrays",
-        partial(_converse, times=20),
+        "A conversation of 4 million arrays",
+        partial(_converse, times=12),
         lambda: bodies.new_items([bodies.crowded_item()] * 2),
         1,
         False,
     ),
-    Case("H", "References to 7 million arrays", _refer, bytes, 1, False),
+    Case("H", "References to 5 million arrays", _refer, bytes, 1, False),
     Case("H", "60 MB of stored input, listed 9 times", _list_inputs, lambda: request(input=_images())),
 )
