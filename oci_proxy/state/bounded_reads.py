@@ -41,8 +41,9 @@ def _batches(sizes: Mapping[str, int]) -> Iterator[list[str]]:
     batch: list[str] = []
     room = BATCH_BYTES
     for name, size in sizes.items():
-        batch.append(name)
-        if (room := room - size) <= 0:
+        if batch and size > room:
             yield batch
             batch, room = [], BATCH_BYTES
+        batch.append(name)
+        room -= size
     yield batch
