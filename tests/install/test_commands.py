@@ -172,7 +172,10 @@ def test_single_sign_on_loads_on_any_install(user):
         assert fetch(f"{url}/ready")
 
 
-def test_token_ids_name_their_extra(user):
+def test_token_ids_name_their_extra(user, install):
+    """The vocabulary is absent, so they are refused with or without the library."""
+    loaded = subprocess.run([user.venv / "bin/python", "-c", "import tiktoken"], capture_output=True, **user.options)
+    assert (loaded.returncode == 0) == (install == "extras")
     user.options["env"]["TIKTOKEN_CACHE_DIR"] = str(user.folder)
     with user.serving("serve") as url, pytest.raises(HTTPError) as refusal:
         fetch(f"{url}/v1/embeddings", {"model": "cohere.embed-v4.0", "input": [[1, 2]]})
