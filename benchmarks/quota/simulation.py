@@ -52,8 +52,9 @@ def run_on_injected_clock(main: Coroutine[Any, Any, T]) -> T:
 class _MemoryStore:
     """As much of `State` as sharing a quota needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, lag: Callable[[], float]) -> None:
         self._rows: dict[str, bytes] = {}
+        self._lag = lag
 
     def executor(self, *_: object) -> "_MemoryStore":
         return self
@@ -62,10 +63,12 @@ class _MemoryStore:
         return {name: self._rows[name] for name in names if name in self._rows}
 
     async def write(self, work: Callable[[Transaction], T], *_: str) -> T:
+        await asyncio.sleep(self._lag())
         tx = Transaction(cast(Reader, self), 0)
         tx.now = asyncio.get_running_loop().time()
         result = work(tx)
         self._rows |= {name: value for name, value in tx.changes.items() if value}
+        await asyncio.sleep(self._lag())
         return result
 
 
@@ -76,23 +79,33 @@ class _Model:
     upstreams: frozenset[str] = frozenset()
 
 
-def simulate(load: Load, seed: int = 0, answer_time: float = 0, stray_throttles: float = 0, **settings: Any) -> Trace:
-    """An answer takes `answer_time` on average. A share of calls, `stray_throttles`, is throttled for no reason."""
+def simulate(
+    load: Load, seed: int = 0, answer_time: float = 0, stray_throttles: float = 0, jitter: float = 0, **settings: Any
+) -> Trace:
+    """An answer takes `answer_time` on average. A share of calls, `stray_throttles`, is throttled for no reason.
+
+    As on a busy machine, each trip to or from OCI or the store takes `jitter` longer on average, and a few far longer.
+    """
     config = Settings(upstreams=[{"name": "oci", "endpoint": "http://127.0.0.1:9"}], **settings)
-    return run_on_injected_clock(_simulate(load, config, Random(seed), answer_time, stray_throttles))
+    return run_on_injected_clock(_simulate(load, config, Random(seed), answer_time, stray_throttles, jitter))
 
 
-async def _simulate(load: Load, settings: Settings, chance: Random, answer_time: float, strays: float) -> Trace:
+async def _simulate(
+    load: Load, settings: Settings, chance: Random, answer_time: float, strays: float, jitter: float
+) -> Trace:
+    def lag() -> float:
+        return jitter and jitter * chance.lognormvariate(-0.5, 1)
+
     clock, trace, meters = asyncio.get_running_loop().time, Trace(load), QuotaMeters()
-    pool, store = Pool(settings, clock, chance.random), cast(State, _MemoryStore())
+    pool, store = Pool(settings, clock, chance.random), cast(State, _MemoryStore(lag))
     pacers = [Pacer(settings, clock) for _ in range(load.workers)]
     sharing = [QuotaSharing(pacer, store) for pacer in pacers if load.workers > 1]
 
     async def call_oci(tokens: int) -> bool:
-        await asyncio.sleep(chance.uniform(*ONE_WAY))
+        await asyncio.sleep(chance.uniform(*ONE_WAY) + lag())
         accepted = chance.random() >= strays and meters.admit([load.quota], "model", tokens, clock())
         trace.note_call(clock(), accepted, tokens)
-        await asyncio.sleep(chance.uniform(*ONE_WAY) + accepted * chance.uniform(0, 2 * answer_time))
+        await asyncio.sleep(chance.uniform(*ONE_WAY) + lag() + accepted * chance.uniform(0, 2 * answer_time))
         return accepted
 
     async def ask(clients: Clients, tokens: int, worker: int) -> bool:

@@ -1,14 +1,17 @@
 """The pacer against the emulator's quotas, on an injected clock."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
+from benchmarks.quota import plan
 from benchmarks.quota.loads import Clients, Load
 from benchmarks.quota.simulation import run_on_injected_clock, simulate
 from oci_proxy.emulator import Quota
 from oci_proxy.settings import Settings
 from oci_proxy.upstream.pacing.pacer import Pacer
+from oci_proxy.upstream.pacing.strays import TO_BEGIN
 from oci_proxy.upstream.pacing.turns import HIGH, LOW, NORMAL, FairQueue, Flow
 
 BUCKET = Quota(10, window=1)
@@ -19,6 +22,14 @@ pytestmark = pytest.mark.usefixtures("logs")
 
 def holds(trace, start=None, end=None):
     return trace.used(start, end) >= 0.9 and trace.throttled(start, end) <= 0.05
+
+
+async def throttle_for(lane, seconds):
+    """A cluster of throttles after 4 s, and then a throttled probe every 4 s."""
+    for calls in (TO_BEGIN, *[1] * (seconds // 4 - 1)):
+        await asyncio.sleep(4)
+        for _ in range(calls):
+            lane.throttled(lane.count(), None)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -60,6 +71,23 @@ def test_it_learns_what_the_quota_counts(quota, counts, logs):
 def test_it_settles_within_three_windows_of_a_change(kind):
     trace = simulate(Load("", Quota(160, kind, swing=300), [BULK], 900, 0))
     assert holds(trace, 480, 600) and holds(trace, 780, 900)
+
+
+@pytest.mark.parametrize("seed", [5, 8])
+def test_late_news_between_two_workers_brings_no_run_of_throttles(seed):
+    assert holds(simulate(replace(plan.PERSON_AND_BULK, workers=2), seed, jitter=0.04))
+
+
+@pytest.mark.parametrize("swing", [20, 22, 24])
+def test_a_bucket_of_one_second_is_followed_within_three_wherever_the_change_falls(swing):
+    trace = simulate(Load("", replace(BUCKET, swing=swing), [BULK], 3 * swing, 0))
+    assert all(figure.is_met for figure in plan.settling([trace]))
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("sliding", 4), ("fixed", 3)])
+def test_a_minute_of_tokens_is_followed_with_a_margin(kind, seed):
+    trace = simulate(Load("", Quota(100_000, kind, "tokens"), [MIXED], 300, 60), seed)
+    assert trace.used() >= 0.92 and trace.throttled() <= 0.04
 
 
 def test_it_waits_out_a_penalty():
@@ -105,9 +133,7 @@ def test_retry_after_points_to_the_end_of_a_used_up_minute():
         lane = Pacer(Settings(), asyncio.get_running_loop().time).lane("oci", "m")
         for _ in range(30):
             lane.answered(lane.count(), 10)
-        for _ in range(5):
-            await asyncio.sleep(4)
-            lane.throttled(lane.count(), None)
+        await throttle_for(lane, 20)
         return lane.likely_wait(Flow(NORMAL, "key"))
 
     assert run_on_injected_clock(play()) == pytest.approx(40, abs=1)
@@ -145,9 +171,7 @@ def test_an_outage_at_a_quiet_time_is_not_taken_for_a_tiny_quota():
     async def play():
         lane = Pacer(Settings(), asyncio.get_running_loop().time).lane("oci", "m")
         lane.answered(lane.count(), 10)
-        for _ in range(6):
-            await asyncio.sleep(4)
-            lane.throttled(lane.count(), None)
+        await throttle_for(lane, 24)
         await asyncio.sleep(30)
         return lane.estimate.rate * lane.estimate.gain(asyncio.get_running_loop().time())
 

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.quota.loads import Clients, Load
 from benchmarks.quota.simulation import simulate
 from oci_proxy.emulator import Quota
-from oci_proxy.upstream.pacing.strays import EVIDENCE_CALLS, StrayFilter
+from oci_proxy.upstream.pacing.strays import StrayFilter
 
 BULK = Clients("bulk", "low", count=32)
 pytestmark = pytest.mark.usefixtures("logs")
@@ -18,18 +18,21 @@ def test_the_quota_is_used_although_one_call_in_twenty_is_throttled(quota, settl
     assert simulate(Load("", quota, [BULK], seconds, settled), stray_throttles=0.05).used() >= 0.9
 
 
-def throttle_after(strays, calls, is_slow=True):
-    for _ in range(calls):
-        strays.count_call(is_slow=is_slow)
-    return strays.count_throttle(is_slow=is_slow)
+@pytest.mark.parametrize(("per_second", "workers"), [(1, 1), (30, 1), (10, 2)])
+def test_strays_with_no_quota_cost_almost_nothing(per_second, workers):
+    load = Load("", Quota(10**6), [Clients("key", per_second=per_second)], 400 / per_second, 0, workers)
+    trace = simulate(load, stray_throttles=0.05)
+    assert trace.throttled() > 0.02 and trace.p95_wait("key") < 0.2
+    assert all(is_served and end - start < 1 for _, start, end, is_served in trace.requests)
 
 
-def test_lone_throttles_of_slow_calls_are_strays_and_a_cluster_is_not():
+def test_a_cluster_goes_by_the_order_of_sending_and_not_of_replies():
     strays = StrayFilter()
-    assert [throttle_after(strays, calls) for calls in (20, 20, 1, 1, 20)] == [False, True, True, False, True]
-    assert not throttle_after(strays, EVIDENCE_CALLS)
+    assert not any(strays.begins_pacing(number) for number in range(0, 500, 20))
+    assert [strays.begins_pacing(number) for number in (609, 600, 604, 602, 607)] == [False] * 4 + [True]
 
 
-def test_throttles_above_the_rate_show_no_strays():
+def test_a_lone_throttle_ends_only_a_late_cycle_and_a_later_one_after_a_stray():
+    assert StrayFilter().ends_cycle(40, cycles=0.8)
     strays = StrayFilter()
-    assert not any(throttle_after(strays, 20, is_slow=False) for _ in range(10))
+    assert [strays.ends_cycle(number, number / 50) for number in (20, 40, 65)] == [False, False, True]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import exp, inf
 
 import structlog
@@ -12,9 +12,10 @@ from oci_proxy.upstream.pacing import estimate as learning
 from oci_proxy.upstream.pacing import shares
 from oci_proxy.upstream.pacing.estimate import Estimate
 from oci_proxy.upstream.pacing.history import MINUTE, CallHistory, Slot, Volume, total
+from oci_proxy.upstream.pacing.meter import Meter
 from oci_proxy.upstream.pacing.shares import Report
 from oci_proxy.upstream.pacing.strays import StrayFilter
-from oci_proxy.upstream.pacing.turns import HIGH, RANKS, FairQueue, Flow
+from oci_proxy.upstream.pacing.turns import HIGH, FairQueue, Flow
 
 log = structlog.get_logger()
 
@@ -26,33 +27,13 @@ LOG_INTERVAL = 30
 
 
 @dataclass(slots=True)
-class Meter:
-    """A leaky bucket, in seconds of one quota. A call goes when nothing is owed, and pays afterwards.
-
-    Each priority owes only for its own calls and those above it, so that it never waits for a lower one to pay.
-    """
-
-    per_call: float
-    per_token: float
-    owed: list[float] = field(default_factory=lambda: [0.0] * len(RANKS))
-
-    def cost(self, tokens: float) -> float:
-        return self.per_call + self.per_token * tokens
-
-    def charge(self, rank: int, seconds: float) -> None:
-        self.owed[rank:] = [owed + seconds for owed in self.owed[rank:]]
-
-    def drain(self, seconds: float, credit: float) -> None:
-        self.owed = [max(owed - seconds, -credit) for owed in self.owed]
-
-
-@dataclass(slots=True)
 class Permit:
     """Leave to send one call."""
 
     lane: "Lane"
     sent: float
     slot: Slot
+    number: int  # its place among the lane's calls
     rank: int = 0
     input_tokens: int = 0
     tokens: float | None = None  # what it was charged; None if the lane was not paced
@@ -79,13 +60,14 @@ class Lane:
         self.peers: Sequence[Report] = ()
         self._clock, self._on_paced = clock, on_paced
         self._history = CallHistory()
+        self._calls = 0
         self._strays = StrayFilter()
         self._learned: Meter | None = None
         self._stated: list[Meter] = []
         self._drained = clock()
         self._use: dict[Flow, float] = {}  # each flow's recent share of the quota
         self._output = 0.0  # the tokens that a call takes beyond its estimated input, on average
-        self._throttled_at = self._told_to_wait = self._held_until = self._logged = -inf
+        self._throttled_at = self._told_to_wait = self._held_until = self._logged = self._logged_reached = -inf
         self._busy_since = self._busy_until = -inf  # the latest stretch in which calls had to wait
         self._refusal_time = 0.0
         self._awaits_probe = False
@@ -103,7 +85,8 @@ class Lane:
     def count(self) -> Permit:
         """All that a call costs while the lane is not paced."""
         now = self._clock()
-        return Permit(self, now, self._history.add(now))
+        self._calls += 1
+        return Permit(self, now, self._history.add(now), self._calls)
 
     def has_room(self, flow: Flow) -> bool:
         if not self.is_paced:
@@ -113,7 +96,6 @@ class Lane:
     def take(self, flow: Flow, input_tokens: int, rank: int | None = None) -> Permit:
         """Charges a call that has room, to the priority `rank` and those below it."""
         permit = self.count()
-        self._strays.count_call(is_slow=self._is_slow(permit.sent))
         permit.rank, permit.input_tokens = flow.rank if rank is None else rank, input_tokens
         permit.tokens = tokens = max(input_tokens + self._output, 0)
         for meter in self._meters():
@@ -148,25 +130,24 @@ class Lane:
             if self._learned and permit.sent > self._throttled_at:
                 self._learned.charge(permit.rank, -self._learned.cost(permit.tokens))
 
-    def throttled(self, permit: Permit, retry_after: float | None) -> None:
-        now, old = self._advance(), self.estimate
+    def throttled(self, permit: Permit, retry_after: float | None) -> bool:
+        """Returns whether the lane pauses. Otherwise the throttle is taken for a stray."""
+        now = self._advance()
         self.refused(permit)
+        if not self.estimate and now >= self._logged_reached + learning.FORGOTTEN_AFTER:
+            self._logged_reached = now
+            log.info("quota_reached", upstream=self.upstream, model=self.model)
         if retry_after:
             self._told_to_wait = max(self._told_to_wait, now + min(retry_after, MINUTE))
-        if self._strays.count_throttle(is_slow=self._is_slow(permit.sent)) and old:
-            return
-        first_call = self._first_call(now)
-        if old and permit.sent < old.opens:  # It was sent before the pause, so it says nothing of the pace since.
-            new = learning.measure(old, now, self._accepted)
-        elif old and self._let_little_through(old, permit):
-            new = learning.still_closed(old, now, first_call, self._accepted)
-        elif old and self._busy_since <= old.opens + old.cycle / 2 and now <= self._busy_until:
-            new = learning.closed_again(old, now, self._accepted)
-        else:
-            new = learning.first_guess(old, now, first_call, self._accepted)
+        had_strays = self._strays.has_strays
+        if not (estimate := self._learn(permit, now, is_certain=bool(retry_after))):
+            if self._learned and not had_strays:  # If it was no stray, to skip one call makes room.
+                self._learned.charge(HIGH, self._learned.cost(permit.tokens or 0))
+            return False
         self._refusal_time = min(now - permit.sent, 0.5)
-        self._adopt(new, now)
+        self._adopt(estimate, now)
         self._on_paced()
+        return True
 
     def is_outsized(self, tokens: int) -> bool:
         """Whether a call may be larger than the whole quota, in which case its throttle says nothing of the pace."""
@@ -225,8 +206,20 @@ class Lane:
             if peer.waiting:
                 self._note_busy(now)
 
-    def _is_slow(self, time: float) -> bool:
-        return self.estimate is not None and self.estimate.is_measured and self.estimate.gain(time) < 1
+    def _learn(self, permit: Permit, now: float, *, is_certain: bool) -> Estimate | None:
+        """The estimate after a throttle, or None if that may be a stray."""
+        old, use = self.estimate, learning.Use(self._accepted, len(self.peers) + 1)
+        if old and permit.sent < old.opens:  # It was sent before the pause, so it says nothing of the pace since.
+            return learning.recounted(old, now, use)
+        if old and permit.sent < old.opens + learning.MAX_PAUSE and self._let_little_through(old, permit):
+            return learning.still_closed(old, now, use)
+        if old and self._busy_since <= old.opens + old.cycle / 2 and now <= self._busy_until:
+            is_real = is_certain or self._strays.ends_cycle(
+                permit.number, old.cycles(now), by_minute=bool(old.minute_rate)
+            )
+            return learning.closed_again(old, now, use) if is_real else None
+        is_real = is_certain or self._strays.begins_pacing(permit.number)
+        return learning.first_guess(old, now, self._first_call(now), use) if is_real else None
 
     def _let_little_through(self, estimate: Estimate, permit: Permit) -> bool:
         """Small calls can fit into a quota of tokens that is used up, and a peer's probe may yet be refused."""
@@ -237,14 +230,13 @@ class Lane:
         return estimate.token_weight > 0.25 and since.sized > since.calls - 1 and since.tokens < probes * size
 
     def _adopt(self, estimate: Estimate, now: float) -> None:
-        if now >= self._logged + LOG_INTERVAL and (estimate.is_measured or not self.estimate):
-            self._logged = now if estimate.is_measured else self._logged
-            event = "quota_learned" if estimate.is_measured else "quota_reached"
-            facts = estimate.describe() if estimate.is_measured else {}
-            log.info(event, upstream=self.upstream, model=self.model, **facts)
+        if estimate.is_measured and now >= self._logged + LOG_INTERVAL:
+            self._logged = now
+            log.info("quota_learned", upstream=self.upstream, model=self.model, **estimate.describe())
         if not self.estimate or estimate.opens > self.estimate.opens:
             self._awaits_probe = True
             self._history.end_slot()
+            self._strays.start_cycle()
         self.estimate, self.is_paced, self._throttled_at = estimate, True, now
         self._learned = Meter(estimate.per_call, estimate.per_token)
 

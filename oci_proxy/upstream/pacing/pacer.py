@@ -13,7 +13,9 @@ from oci_proxy.upstream.pacing.lane import Lane, Permit, Waiter
 from oci_proxy.upstream.pacing.turns import LOW, Flow
 
 MAX_LANES = 4096  # Clients can make up names when unlisted models are allowed.
-MAX_REST = 16
+# A call that backs off by itself rests for so many seconds, and twice as long after each further throttle.
+STRAY_REST, MAX_STRAY_REST = 0.05, 0.4
+OUTSIZED_REST, MAX_REST = 1, 16
 
 
 class Pacer:
@@ -80,7 +82,7 @@ class QuotaClaim:
     is_partly_paid: Callable[[], bool]  # whether other calls of its request have been made
     waited: float = 0
     _tokens: int | None = None
-    _rest: float = 0  # seconds for which an outsized call stays out of the queue
+    _rest: float = 0  # seconds for which a call that backs off by itself stays out of the queue
 
     @property
     def learns(self) -> bool:
@@ -115,13 +117,14 @@ class QuotaClaim:
         return lane.take(self.flow, self._input_tokens()) if lane.has_room(self.flow) else None
 
     def throttled(self, permit: Permit, retry_after: float | None) -> None:
-        """An outsized call backs off by itself, so that it does not hold up the calls that would fit."""
+        """After a stray, or if it is outsized, a call backs off by itself, so that it does not hold up the others."""
         if not retry_after and permit.lane.is_outsized(self._input_tokens()):
             permit.lane.refused(permit)
-            self._rest = min(2 * self._rest or 1, MAX_REST)
-        else:
-            permit.lane.throttled(permit, retry_after)
+            self._rest = min(max(2 * self._rest, OUTSIZED_REST), MAX_REST)
+        elif permit.lane.throttled(permit, retry_after):
             self._rest = 0
+        else:
+            self._rest = min(2 * self._rest or STRAY_REST, MAX_STRAY_REST)
 
     async def wait(self, lanes: Sequence[Lane], *, is_retry: bool) -> Permit | None:
         """A permit from the first lane with room, or None once the time is up. A retry keeps its place."""

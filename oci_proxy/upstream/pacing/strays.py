@@ -1,33 +1,52 @@
 """Tells a quota's throttles from strays, which OCI may send at any pace.
 
-Slowing for each stray would end at a standstill. A quota does not throttle calls that are paced under its rate, so
-lone throttles of such calls give strays away. While they keep coming, only a cluster of throttles slows the pace.
+Slowing for each stray would end at a standstill. Strays come alone, but a quota that is passed throttles call after
+call. So a throttle counts only in a cluster, or late in a cycle, when the pace is meant to pass the quota.
 """
 
-from math import inf
+from collections import deque
 
-LONE_RUN = 4  # A throttle is lone if it comes at least so many calls after the last.
-CLUSTER = 5  # Three throttles within so many calls are never strays.
-EVIDENCE_CALLS = 60  # Two lone throttles within so many slow calls show strays, for as many more.
+SPAN = 10  # A cluster lies within so many calls.
+TO_CORRECT, TO_BEGIN = 4, 5  # The throttles in one. It takes more to slow calls that do not wait already.
+# So much of a cycle must have gone for a lone throttle to end it. After a stray, the pace must rise to make up for it.
+DUE, DUE_AFTER_STRAY = 0.6, 1.2
+AFTERMATH = 0.15  # For so much of a cycle the quota is still nearly full, so a throttle is no sign of strays.
 
 
 class StrayFilter:
-    """One lane's latest throttles, placed by its count of calls. A slow call is one under the learned rate."""
+    """One lane's latest throttles, placed by the order in which their calls were sent, since replies overtake."""
 
     def __init__(self) -> None:
-        self._calls = self._slow_calls = self._wary_until = 0
-        self._last = self._before_last = self._last_evidence = -inf
+        self._numbers: deque[int] = deque(maxlen=4 * SPAN)
+        self._due = DUE
+        self._is_correcting = False
 
-    def count_call(self, *, is_slow: bool) -> None:
-        self._calls += 1
-        self._slow_calls += is_slow
+    @property
+    def has_strays(self) -> bool:
+        """Whether there has been one in this cycle."""
+        return self._due > DUE
 
-    def count_throttle(self, *, is_slow: bool) -> bool:
-        """Returns whether it is a stray."""
-        if is_slow and self._calls - self._last >= LONE_RUN:
-            if self._slow_calls - self._last_evidence < EVIDENCE_CALLS:
-                self._wary_until = self._slow_calls + EVIDENCE_CALLS
-            self._last_evidence = self._slow_calls
-        is_clustered = self._calls - self._before_last < CLUSTER
-        self._before_last, self._last = self._last, self._calls
-        return self._slow_calls < self._wary_until and not is_clustered
+    def begins_pacing(self, number: int) -> bool:
+        """Whether a throttle shows a quota, while no call waits for one."""
+        return self._cluster(number) >= TO_BEGIN
+
+    def ends_cycle(self, number: int, cycles: float, *, by_minute: bool = False) -> bool:
+        """Whether a throttle comes from a quota that is in full use. `cycles` is how much of its cycle has gone."""
+        cluster = self._cluster(number)
+        if cluster >= TO_CORRECT or self._is_correcting or cycles >= self._due:
+            # Early throttles that come close together show that the rate is too high, and one cut is seldom enough.
+            # A minute that has shrunk closes for long instead.
+            self._is_correcting = cluster > 1 and cycles < DUE and not by_minute
+            return True
+        if cycles > AFTERMATH:
+            self._due = DUE_AFTER_STRAY
+        return False
+
+    def start_cycle(self) -> None:
+        self._due = DUE
+
+    def _cluster(self, number: int) -> int:
+        """Notes a throttled call, and returns the size of the largest cluster that it is in."""
+        self._numbers.append(number)
+        near = [other for other in self._numbers if abs(other - number) < SPAN]
+        return max(sum(first <= other < first + SPAN for other in near) for first in near if first <= number)

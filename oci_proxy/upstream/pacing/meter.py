@@ -1,0 +1,26 @@
+"""What the calls that were sent still owe to a quota."""
+
+from dataclasses import dataclass, field
+
+from oci_proxy.upstream.pacing.turns import RANKS
+
+
+@dataclass(slots=True)
+class Meter:
+    """A leaky bucket, in seconds of one quota. A call goes when nothing is owed, and pays afterwards.
+
+    Each priority owes only for its own calls and those above it, so that it never waits for a lower one to pay.
+    """
+
+    per_call: float
+    per_token: float
+    owed: list[float] = field(default_factory=lambda: [0.0] * len(RANKS))
+
+    def cost(self, tokens: float) -> float:
+        return self.per_call + self.per_token * tokens
+
+    def charge(self, rank: int, seconds: float) -> None:
+        self.owed[rank:] = [owed + seconds for owed in self.owed[rank:]]
+
+    def drain(self, seconds: float, credit: float) -> None:
+        self.owed = [max(owed - seconds, -credit) for owed in self.owed]
