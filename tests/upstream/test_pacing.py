@@ -178,6 +178,11 @@ def test_an_outage_at_a_quiet_time_is_not_taken_for_a_tiny_quota():
     assert run_on_injected_clock(play()) > 5
 
 
+def test_one_large_call_does_not_close_a_quota_that_was_learned_from_small_ones():
+    large = Clients("large", per_second=0.1, is_regular=True, tokens=(9000, 9000))
+    assert holds(simulate(Load("", BUCKET, [BULK, large], 30, 10)))
+
+
 def test_an_item_that_is_added_twice_waits_once():
     queue, flow = FairQueue(), Flow(NORMAL, "key")
     queue.add(flow, "call")

@@ -20,6 +20,7 @@ FIRST_GAIN, GAIN_PER_CYCLE, OVERDUE_GAIN = 0.93, 0.2, 0.35
 CYCLE_SECONDS, MIN_CYCLE_CALLS, MAX_CYCLE_CALLS = 4.5, 22, 60
 MIN_CALLS = 20  # A rate is measured over at least so many calls, or else over `MAX_CYCLES`.
 MAX_CYCLES = 3
+FEW_CALLS, FEW_CALLS_CYCLE = 8, 4.0  # A rate from so few may be far too low, so it is soon put to the test.
 HASTE_PER_SECOND = 4
 # A cycle begins with a pause as long as so many calls, so that unevenness in their times and sizes does not end it.
 SLACK_CALLS, MINUTE_SLACK_CALLS = 1.5, 4
@@ -155,6 +156,8 @@ def measure(estimate: Estimate, now: float, use: Use) -> Estimate:
         # Demand may have been far under the quota, so a brief closing must not slow it for long.
         rate = max(calls / max(span, 1), 1 / closed_for)
         cycle = min(max(span, 1), 5 * closed_for + 2 * closed_for**2)
+    if calls < FEW_CALLS:
+        cycle = min(cycle, FEW_CALLS_CYCLE)
     return replace(estimate, rate=rate, size=size, cycle=min(max(cycle, 1), MINUTE))
 
 

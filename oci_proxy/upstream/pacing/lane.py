@@ -119,7 +119,7 @@ class Lane:
             return
         self._output += (tokens - permit.input_tokens - self._output) / 8
         for meter in self._meters():
-            meter.charge(permit.rank, meter.per_token * (tokens - permit.tokens))
+            meter.charge(permit.rank, meter.cost(tokens) - meter.cost(permit.tokens))
 
     def refused(self, permit: Permit) -> None:
         """OCI did not serve the call, so it used none of the quota."""
@@ -238,7 +238,8 @@ class Lane:
             self._history.end_slot()
             self._strays.start_cycle()
         self.estimate, self.is_paced, self._throttled_at = estimate, True, now
-        self._learned = Meter(estimate.per_call, estimate.per_token)
+        # A quota that was learned from small calls says little of a large one, which must not close it for minutes.
+        self._learned = Meter(estimate.per_call, estimate.per_token, OUTSIZED * estimate.size)
 
     def _grant(self) -> None:
         if self._timer:

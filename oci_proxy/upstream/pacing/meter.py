@@ -1,6 +1,7 @@
 """What the calls that were sent still owe to a quota."""
 
 from dataclasses import dataclass, field
+from math import inf
 
 from oci_proxy.upstream.pacing.turns import RANKS
 
@@ -14,10 +15,11 @@ class Meter:
 
     per_call: float
     per_token: float
+    max_tokens: float = inf  # the most that one call is charged for
     owed: list[float] = field(default_factory=lambda: [0.0] * len(RANKS))
 
     def cost(self, tokens: float) -> float:
-        return self.per_call + self.per_token * tokens
+        return self.per_call + self.per_token * min(tokens, self.max_tokens)
 
     def charge(self, rank: int, seconds: float) -> None:
         self.owed[rank:] = [owed + seconds for owed in self.owed[rank:]]
