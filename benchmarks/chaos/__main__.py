@@ -7,21 +7,19 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import click
 
 from benchmarks.chaos.cases import Outcome
 from benchmarks.chaos.faults import FAULTS
 from benchmarks.chaos.run import BLACKOUT_REQUESTS, EVENTS, SILENCE_TIMEOUT, Plan, Result, Run
+from benchmarks.manual import write_figures
 
 TRANSPORTS = ("thread", "asyncio")
-FULL = Plan(requests=100_000, restarts=4, waits_for_idle=True)
+FULL = Plan(requests=100_000, restarts=4, waits_for_idle=True, clients=128)
 SHORT = Plan(requests=1_000, restarts=1, waits_for_idle=False)
 STALL_STEP = 0.1
-TIME_LIMIT = 3600  # seconds
-PAGE = Path(__file__).parents[2] / "docs/reliability.md"
-BEGIN, END = "<!-- chaos figures -->\n", "<!-- end of chaos figures -->\n"
+TIME_LIMIT, PROGRESS_INTERVAL = 3600, 15  # seconds
 
 
 @click.command()
@@ -47,18 +45,26 @@ def main(short: bool, transports: tuple[str, ...], seed: int, write_docs: bool) 
         raise click.ClickException("\n".join(["Promises were broken.", *broken]))
     click.echo("Every promise held.")
     if write_docs:
-        before, _, rest = PAGE.read_text().partition(BEGIN)
-        PAGE.write_text(before + BEGIN + figures + END + rest.partition(END)[2])
+        write_figures("reliability.md", "chaos", figures)
 
 
 async def run_all(transports: tuple[str, ...], plan: Plan, seed: int) -> dict[str, Result]:
     """Side by side, since much of a run is waiting."""
     click.echo(f"Sending at least {plan.requests:,} requests on each of: {', '.join(transports)}.", err=True)
-    watching = asyncio.create_task(_warn_of_stalls())
+    runs = [Run(transport, plan, seed) for transport in transports]
+    watchers = [asyncio.create_task(_warn_of_stalls()), asyncio.create_task(_show_progress(runs))]
     async with asyncio.timeout(TIME_LIMIT), asyncio.TaskGroup() as group:
-        runs = {transport: group.create_task(Run(transport, plan, seed).run()) for transport in transports}
-    watching.cancel()
-    return {transport: run.result() for transport, run in runs.items()}
+        tasks = [group.create_task(run.run()) for run in runs]
+    for watcher in watchers:
+        watcher.cancel()
+    return {transport: task.result() for transport, task in zip(transports, tasks, strict=True)}
+
+
+async def _show_progress(runs: list[Run]) -> None:
+    began = time.monotonic()
+    while True:
+        await asyncio.sleep(PROGRESS_INTERVAL)
+        click.echo(f"After {time.monotonic() - began:.0f} s, {'; '.join(run.progress for run in runs)}.", err=True)
 
 
 async def _warn_of_stalls() -> None:

@@ -29,6 +29,7 @@ class Outcome(StrEnum):
     COMPLETE = "complete and its own"
     ERROR_AFTER_CONTENT = "explicit error after content"
     ERROR_BEFORE_CONTENT = "explicit error before content"
+    REFUSED = "429 that names `limits.quota_wait`, under scarcity"
     WRONG = "wrong, cut short or lost"
     DISCONNECTED = "client left"
 

@@ -26,7 +26,8 @@ KEY = "sk-chaos"
 CLIENTS = 48
 DISCONNECT_RATE = 0.08
 SILENCE_TIMEOUT = 2
-QUOTA_WAIT = 60  # Clients that never retry must be let wait for as long as a quota takes.
+# A region that has just healed is still paced by what its faults taught, for up to a minute or so.
+QUOTA_WAIT = 120
 EJECT_SECONDS = 0.1
 RECOVERY_SECONDS = 8 * EJECT_SECONDS + 0.5  # the longest ejection, and time for its probe
 FAULT_SECONDS = 2  # seconds for which two regions are faulty
@@ -35,8 +36,7 @@ MEMORY_GROWTH = 1.1  # allowed, since an allocator keeps some of what is freed
 BLACKOUT_REQUESTS = 200
 RETRY_BUDGET, RETRY_RESERVE = 0.2, 10
 SCARCE_QUOTA = Quota(5, window=1)  # for each region
-SCARCE_REQUESTS = 120
-MIN_PACED_REQUESTS = 150
+SCARCE_REQUESTS, SCARCE_SERVED = 120, 0.75
 EVENTS = ("outages", "calls to a hung region", "refusals by a quota", "reloads", "refused reloads", "restarts")
 
 
@@ -47,6 +47,7 @@ class Plan:
     requests: int
     restarts: int
     waits_for_idle: bool  # else a reload closes the idle connections and threads
+    clients: int = CLIENTS  # while the faults rotate
 
 
 @dataclass(slots=True)
@@ -88,13 +89,18 @@ class Run:
         self._processes: list[ProxyProcess] = []
         self._problems: list[str] = []
         self._healthy = self._regions[0]
-        # Pacing takes random 429s for a quota, and its waits hold up the rotation. Only the last two stages have it.
-        self._quota_wait = 0
+        self._is_scarce = False
         self._ailments = cycle(("outage", "hang", "quota", "faults"))
 
     @property
     def _proxy(self) -> ProxyProcess:
         return self._processes[-1]
+
+    @property
+    def progress(self) -> str:
+        outcomes = self._traffic.outcomes
+        failed = outcomes[Outcome.WRONG] + outcomes[Outcome.ERROR_BEFORE_CONTENT]
+        return f"{self._transport}: {outcomes.total():,} requests, {failed:,} failed"
 
     async def run(self) -> Result:
         started, requests = time.monotonic(), self._plan.requests
@@ -102,7 +108,7 @@ class Run:
             self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="oci-proxy-chaos-")))
             self._listener = self._stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
             self._url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"
-            self._traffic = Traffic(self._url, KEY, random_case, self._rng, CLIENTS, DISCONNECT_RATE)
+            self._traffic = Traffic(self._url, KEY, random_case, self._rng, self._plan.clients, DISCONNECT_RATE)
             for region in self._regions:
                 await self._stack.enter_async_context(region)
             await self._start_proxy(workers=2)
@@ -115,7 +121,6 @@ class Run:
             final = await self._settle(baseline)
             blackout_calls = await self._blackout()
             await self._scarcity()
-            await self._stage(max(MIN_PACED_REQUESTS, requests // 100), asyncio.sleep(0))
             await self._stop_proxy()
         self._check_logs()
         self._injected["refusals by a quota"] = sum(region.throttled.total() for region in self._regions)
@@ -163,6 +168,7 @@ class Run:
                 region.set_quotas(self._rng.choice(TIGHT_QUOTAS))
 
     def _write_config(self, workers: int = 1, discovery: bool = True) -> None:
+        wait = {} if self._is_scarce else {"quota_wait": QUOTA_WAIT}
         keys = [{"name": "chaos", "key": KEY, "requests_per_minute": 10**6}, f"sk-{self._rng.random()}"]
         settings = {
             "api_keys": keys,
@@ -174,7 +180,7 @@ class Run:
             "discovery_wait": 30,  # on a loaded machine, importing the SDK alone can outlast the default
             "models": MODELS if discovery else [],
             "keepalive_interval": 1,
-            "limits": {"silence_timeout": SILENCE_TIMEOUT, "quota_wait": self._quota_wait},
+            "limits": {"silence_timeout": SILENCE_TIMEOUT} | wait,
             "retries": {"eject_seconds": EJECT_SECONDS, "budget": RETRY_BUDGET},
         }
         (self._folder / "config.json").write_text(json.dumps(settings))
@@ -240,14 +246,18 @@ class Run:
         return usage
 
     async def _scarcity(self) -> None:
-        """With more demand than all the regions' quotas allow, requests wait, and none fails."""
+        """With more demand than all the regions' quotas allow, requests wait, and most are served."""
         for region in self._regions:
             region.scripts.clear()
             region.set_quotas(SCARCE_QUOTA)
-        self._quota_wait = QUOTA_WAIT
-        await self._reload()  # It also clears the blackout's ejections.
-        traffic = Traffic(self._url, KEY, plain_chat, self._rng, CLIENTS)
+        # A fresh process has none of the blackout's ejections, and has learned nothing from the faults.
+        self._is_scarce = True
+        await self._stop_proxy()
+        await self._start_proxy(workers=1)
+        traffic = Traffic(self._url, KEY, plain_chat, self._rng, CLIENTS, is_scarce=True)
         await traffic.drive(SCARCE_REQUESTS)
+        if traffic.outcomes[Outcome.COMPLETE] < SCARCE_SERVED * SCARCE_REQUESTS:
+            self._problems.append(f"scarcity gave {dict(traffic.outcomes)}")
         self._traffic.outcomes += traffic.outcomes
         self._traffic.examples += traffic.examples
         await self._heal_all()

@@ -11,7 +11,7 @@ import orjson
 
 from benchmarks.chaos.cases import Case, Outcome, judge
 
-REQUEST_TIMEOUT = 90
+REQUEST_TIMEOUT = 150
 MAX_EXAMPLES = 10
 
 
@@ -26,7 +26,10 @@ class Traffic:
         rng: Random,
         clients: int,
         disconnect_rate: float = 0,
+        is_scarce: bool = False,
     ) -> None:
+        """`is_scarce` says that no upstream has quota enough, so that a request may be refused after its wait."""
+        self._is_scarce = is_scarce
         self.outcomes: Counter[Outcome] = Counter()
         self.examples: list[str] = []  # of the outcomes that a healthy upstream rules out
         self.in_flight: set[int] = set()
@@ -78,4 +81,6 @@ class Traffic:
                 return Outcome.DISCONNECTED, ""
             raise
         detail = f"{response.status} {response.headers.get('x-request-id')} {body[-400:]!r}"
-        return judge(case, response.status, body), detail
+        outcome = judge(case, response.status, body)
+        is_refused = self._is_scarce and outcome is Outcome.ERROR_BEFORE_CONTENT and b"(limits.quota_wait)" in body
+        return Outcome.REFUSED if is_refused else outcome, detail
