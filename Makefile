@@ -85,7 +85,8 @@ bench-batch: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.batch $(ARGS)
 
 bench-quota: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.quota $(ARGS)
+	$(BIN)/python -m benchmarks.quota --install-only $(ARGS)
+	tools/loopback-only $(BIN)/python -m benchmarks.quota $(ARGS)
 
 fuzz: $(VENV)/.dev
 	@$(INSTALL) atheris==3.0.0

@@ -26,7 +26,7 @@ from benchmarks.quota.subjects import EMBED, SUBJECTS, Deployment, prepare
 from oci_proxy.emulator import Quota
 
 OUTPUT = ROOT / "build/bench-quota"
-SEEDS = 3
+SEEDS = 10
 EMBEDDING_INPUTS, EMBEDDING_CALLS = 2048, 22
 
 
@@ -45,37 +45,34 @@ async def run_embedding(deployment: Deployment) -> list[Figure]:
     return [Figure(title, "paid calls that reached the client", useful, "%", plan.ALL)]
 
 
-async def run_contests(deployment: Deployment) -> list[Figure]:
-    return await run_load(deployment, plan.PERSON_AND_BULK) + await run_load(deployment, plan.TWO_KEYS)
-
-
-async def run_steady(deployment: Deployment) -> list[Figure]:
-    runs = [run_load(deployment, load) for load in plan.STEADY]
-    runs += [run_embedding(deployment)] if deployment.subject.program != "litellm" else []
-    return [figure for result in await asyncio.gather(*runs) for figure in result]
-
-
 async def run_subject(name: str, all_started: Barrier) -> list[Figure]:
-    subject = SUBJECTS[name]
-    async with AsyncExitStack() as stack:
-        deployment = Deployment(subject, [plan.PERSON_AND_BULK, plan.TWO_KEYS, *plan.STEADY], OUTPUT / name, stack)
-        try:
-            await deployment.start()
-        except BaseException:
-            all_started.abort()
-            raise
-        await asyncio.to_thread(all_started.wait)
-        if subject.program == "ours":
-            return await run_contests(deployment) + (await run_steady(deployment) if subject.is_single else [])
-        # Refused clients that ask again at once take much CPU, so the peers' contests do not run beside ours.
-        steady = await run_steady(deployment)
-        return await run_contests(deployment) + steady
+    """Each contest has a fresh gateway, and the steady loads share one, so that no backlog is carried over."""
+    subject, figures = SUBJECTS[name], []
+    rounds = [[plan.PERSON_AND_BULK], [plan.TWO_KEYS], *([plan.STEADY] if subject.is_single else [])]
+    # Refused clients that ask again at once take much CPU, so the peers' contests do not run beside ours.
+    order = rounds if subject.program == "ours" else [rounds[-1], *rounds[:-1]]
+    for loads in order:
+        async with AsyncExitStack() as stack:
+            deployment = Deployment(subject, loads, OUTPUT / name / str(rounds.index(loads)), stack)
+            try:
+                await deployment.start()
+            except BaseException:
+                all_started.abort()
+                raise
+            if loads is order[0]:
+                await asyncio.to_thread(all_started.wait)
+            runs = [run_load(deployment, load) for load in loads]
+            runs += [run_embedding(deployment)] if loads is plan.STEADY and subject.program != "litellm" else []
+            measured = [figure for result in await asyncio.gather(*runs) for figure in result]
+        click.echo(
+            f"{name}, {', '.join(load.title for load in loads)}: {', '.join(one.text for one in measured)}", err=True
+        )
+        figures.append((rounds.index(loads), measured))
+    return [figure for _, measured in sorted(figures) for figure in measured]
 
 
 def run_in_process(name: str, all_started: Barrier) -> list[Figure]:
-    figures = asyncio.run(run_subject(name, all_started))
-    click.echo(f"{name}: {', '.join(figure.text for figure in figures)}", err=True)
-    return figures
+    return asyncio.run(run_subject(name, all_started))
 
 
 def run_all(names: list[str]) -> report.Results:
@@ -87,11 +84,22 @@ def run_all(names: list[str]) -> report.Results:
         return dict(zip(names, processes.map(run, names), strict=True))
 
 
+def run_swings() -> list[Figure]:
+    with ProcessPoolExecutor(initializer=_log_warnings_only) as processes:
+        runs = [processes.map(partial(simulate, load), range(SEEDS)) for load in (*plan.SWINGS, plan.BRIEF_SWING)]
+        return [figure for traces in runs for figure in plan.settling(list(traces))]
+
+
+def _log_warnings_only() -> None:
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
+
+
 @click.command(help=__doc__)
 @click.option("--subjects", default=",".join(SUBJECTS), show_default=True, help="Empty runs only the injected clock.")
 @click.option("--write-docs", is_flag=True, help="Renew the figures and the chart in docs/quota.md.")
-def main(subjects: str, write_docs: bool) -> None:
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
+@click.option("--install-only", is_flag=True, help="Install the peers and stop, since the run itself has no network.")
+def main(subjects: str, write_docs: bool, install_only: bool) -> None:
+    _log_warnings_only()
     names = []
     for name in filter(None, subjects.split(",")):
         if name not in SUBJECTS:
@@ -101,25 +109,24 @@ def main(subjects: str, write_docs: bool) -> None:
             names.append(name)
         except Unavailable as reason:
             click.echo(f"Skipping {name}: {reason}.", err=True)
+    if install_only:
+        return
     shutil.rmtree(OUTPUT, ignore_errors=True)
     OUTPUT.mkdir(parents=True)
-    click.echo(f"This takes about five minutes. Logs and the chart go to {OUTPUT.relative_to(ROOT)}.", err=True)
+    click.echo(f"This takes about seven minutes. Logs and the chart go to {OUTPUT.relative_to(ROOT)}.", err=True)
     results = run_all(names)
     load_average = os.getloadavg()[1]
-    results[report.SIMULATED] = [
-        figure
-        for load in (*plan.SWINGS, plan.BRIEF_SWING)
-        for figure in plan.settling([simulate(load, seed) for seed in range(SEEDS)])
-    ]
+    results[report.SIMULATED] = run_swings()
     machine = f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
     note = f"Measured on {machine}, at a load average of {load_average:.1f}. LiteLLM is {LITELLM_VERSION}."
     chart = report.draw(results)
     click.echo(report.render(results, note))
     (OUTPUT / "quota.svg").write_text(chart)
     if write_docs:
-        report.write_docs(ROOT / "docs/quota.md", report.render(results, note, has_targets=False), chart)
+        report.write_docs(report.render(results, note, has_targets=False), chart)
     if missed := report.misses(results):
         sys.exit("\n".join(["Missed:", *missed]))
+    click.echo("Every target was met.")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 """The tables and the chart."""
 
-import re
 from html import escape
-from pathlib import Path
 
+from benchmarks.manual import DOCS, write_figures
 from benchmarks.overhead.chart import STYLE
 from benchmarks.quota.plan import PERSON_AND_BULK, STEADY, TWO_KEYS, Figure
 from benchmarks.quota.subjects import SUBJECTS
@@ -12,7 +11,6 @@ Results = dict[str, list[Figure]]
 """By subject."""
 
 SIMULATED = "simulated"
-START, END = "<!-- quota figures -->", "<!-- end of quota figures -->"
 PANELS = [
     (PERSON_AND_BULK.title, "the person's requests served"),
     (TWO_KEYS.title, "the smaller share"),
@@ -34,6 +32,12 @@ def misses(results: Results) -> list[str]:
     ]
 
 
+def _cell(figure: Figure, *, is_judged: bool) -> str:
+    if not figure.is_met and is_judged:
+        return f"{figure.text} (missed)"
+    return figure.text + " (met)" * is_judged
+
+
 def _table(results: Results, subjects: list[str], has_targets: bool) -> list[str]:
     if not subjects:
         return []
@@ -47,8 +51,7 @@ def _table(results: Results, subjects: list[str], has_targets: bool) -> list[str
         texts = [target] if has_targets else []
         for subject in subjects:
             figure = cells.get((subject, load, name))
-            is_marked = has_targets and is_ours(subject)
-            texts.append(figure.text + " (missed)" * (is_marked and not figure.is_met) if figure else "")
+            texts.append(_cell(figure, is_judged=has_targets and is_ours(subject)) if figure else "")
         lines.append(f"| {load * (load != previous)} | {name} | {' | '.join(texts)} |")
         previous = load
     return [*lines, ""]
@@ -97,8 +100,7 @@ def draw(results: Results) -> str:
     )
 
 
-def write_docs(page: Path, tables: str, chart: str) -> None:
+def write_docs(tables: str, chart: str) -> None:
     picture = "![Quota used, calls throttled and fairness, beside LiteLLM and the release](quota.svg)"
-    block = f"{START}\n{picture}\n\n{tables}\n{END}"
-    page.write_text(re.sub(f"{START}.*{END}", lambda _: block, page.read_text(), flags=re.DOTALL))
-    page.with_suffix(".svg").write_text(chart)
+    write_figures("quota.md", "quota", f"{picture}\n\n{tables}")
+    (DOCS / "quota.svg").write_text(chart)

@@ -27,6 +27,7 @@ from oci_proxy.emulator.errors import ApiError
 LLAMA, EMBED = "meta.llama-3.3-70b-instruct", "cohere.embed-english-v3.0"
 MASTER_KEY = "sk-benchmark-throwaway"
 START_TIMEOUT = 180
+WARM_UP = Clients("large")
 
 
 @dataclass(frozen=True)
@@ -141,17 +142,17 @@ class Deployment:
             variables = {"PYTHONPATH": str(ROOT)} if is_ours else {}
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
         child = self._spawn(command, folder, variables)
-        warm_up = Clients("large")
         async with asyncio.timeout(START_TIMEOUT):
             while child.poll() is None:
                 with suppress(aiohttp.ClientConnectionError):
-                    await asyncio.gather(*(self.ask(LLAMA, warm_up, 1, replica) for _ in range(4)))
+                    await asyncio.gather(*(self.ask(LLAMA, WARM_UP, 1, replica) for _ in range(4)))
                     return
                 await asyncio.sleep(0.2)
         raise RuntimeError(f"{self.subject.title} exited; see {folder / 'log'}")
 
     def _config(self, port: int, state: str) -> dict[str, Any]:
-        priorities = {clients.key: clients.priority for load in self._loads for clients in load.clients}
+        everyone = [WARM_UP, *(clients for load in self._loads for clients in load.clients)]
+        priorities = {clients.key: clients.priority for clients in everyone}
         is_ours = self.subject.program == "ours"
         return {
             "port": port,
