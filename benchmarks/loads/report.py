@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from benchmarks.loads.cases import Case
-from benchmarks.loads.stored_turns import LONG_ITEMS, Comparison, median_of
+from benchmarks.loads.stored_turns import AGENTS, LONG_ITEMS, WAVE, Comparison, median_of
 
 MAX_PEAK_MIB = 600
 MAX_STALL = 0.25
@@ -66,10 +66,10 @@ class Report:
                 (f"No stall is over {MAX_STALL} s", f"{stall.stall:.3f} s ({stall})", stall.stall <= MAX_STALL),
             ]
         for transport, comparison in self.turns.items():
-            ratio = statistics.median(comparison.ratios)
+            ratio = statistics.median(comparison.in_waves.ratios)
             target = f"A stored turn on `{transport}` takes at most {MAX_STORED_RATIO} times the CPU"
             found.append((target, f"{ratio:.2f} times", ratio <= MAX_STORED_RATIO))
-            wait = median_of(comparison.stored).wait / median_of(comparison.unstored).wait
+            wait = median_of(comparison.at_once.stored).wait / median_of(comparison.at_once.unstored).wait
             target = f"Beside stored turns on `{transport}`, another key waits at most {MAX_WAIT_RATIO} times as long"
             found.append((target, f"{wait:.2f} times", wait <= MAX_WAIT_RATIO))
             target = f"Stored turns of {LONG_ITEMS:,} items on `{transport}` are all served"
@@ -94,13 +94,14 @@ class Report:
     def _turn_table(self) -> str:
         rows = []
         for transport, comparison in self.turns.items():
-            ratios, medians = comparison.ratios, [median_of(comparison.stored), median_of(comparison.unstored)]
-            cpu = "; ".join(f"{one.cpu * 1000:.1f}" for one in medians)
-            ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-            rows.append([f"`{transport}`", cpu, ratio, "; ".join(f"{one.wait:.2f}" for one in medians)])
-        return _table(
-            ["Transport", "CPU of a turn in ms (stored; unstored)", "Ratio (range)", "Another key's wait in s"], rows
-        )
+            for agents, pairs in ((WAVE, comparison.in_waves), (AGENTS, comparison.at_once)):
+                medians = [median_of(pairs.stored), median_of(pairs.unstored)]
+                low, middle, high = statistics.quantiles(pairs.ratios)
+                cpu = "; ".join(f"{one.cpu * 1000:.1f}" for one in medians)
+                wait = "; ".join(f"{one.wait:.2f}" for one in medians)
+                rows.append([f"`{transport}`", str(agents), cpu, f"{middle:.2f} ({low:.2f} to {high:.2f})", wait])
+        heads = ["CPU of a turn in ms (stored; unstored)", "Ratio (quartiles)", "Another key's wait in s"]
+        return _table(["Transport", "Agents at once", *heads], rows)
 
 
 def _table(heads: list[str], rows: list[list[str]]) -> str:
