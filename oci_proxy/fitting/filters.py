@@ -84,7 +84,7 @@ class ToolCallTags:
 
     def __init__(self, offered: Collection[str], new_id: Callable[[], str]) -> None:
         self._offered, self._new_id = offered, new_id
-        self._held: dict[int, str] = {}
+        self._held: dict[int, list[str]] = {}  # by choice: the pieces of an unclosed call, or of what may open one
         self._calls: dict[int, int] = defaultdict(int)
         self._renumbered: dict[tuple[int, int], int] = {}
 
@@ -101,7 +101,7 @@ class ToolCallTags:
                 case CallArguments():
                     event.index = self._renumbered[event.choice, event.index]
                 case Finish():
-                    if held := self._held.pop(event.choice, ""):  # Models often omit the closing tag.
+                    if held := "".join(self._held.pop(event.choice, ())):  # Models often omit the closing tag.
                         passed += self._call(held, event.choice) or [Text(held, event.choice)]
                     if event.reason == "stop" and self._calls[event.choice]:
                         event.reason = "tool_calls"
@@ -113,8 +113,15 @@ class ToolCallTags:
         return passed
 
     def _scan(self, event: Text) -> list[Event]:
+        held = self._held.get(event.choice)
+        if held and held[0].startswith(self.OPEN):
+            # A long call is joined only once it closes. The tag may begin in any of the last few pieces.
+            recent = "".join([piece[-len(self.CLOSE) :] for piece in held[-len(self.CLOSE) :]])
+            if self.CLOSE not in recent + event.text:
+                held += filter(None, [event.text])
+                return []
         found: list[Event] = []
-        text = self._held.pop(event.choice, "") + event.text
+        text = "".join(self._held.pop(event.choice, ())) + event.text
         while text:
             start = text.find(self.OPEN)
             if start < 0:
@@ -125,7 +132,7 @@ class ToolCallTags:
             if closed:
                 found += self._call(tagged, event.choice) or [Text(tagged + closed, event.choice)]
             else:
-                self._held[event.choice] = tagged
+                self._held[event.choice] = [tagged]
         return found
 
     def _call(self, tagged: str, choice: int) -> list[Event]:
