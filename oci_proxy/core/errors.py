@@ -9,6 +9,11 @@ class ConfigError(Exception):
     """A file or a setting is wrong. The message gives the place and the fix."""
 
 
+def needs_extra(name: str) -> str:
+    """Ends a message that begins with a setting's name."""
+    return f"needs the `{name}` extra. Install again with pip install '.[{name}]', or with the wheel in place of `.`"
+
+
 @dataclass(eq=False, repr=False)
 class ProxyError(Exception):
     """A request failed. Each client API renders the error in its own shape."""

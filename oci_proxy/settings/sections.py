@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from oci_proxy.core.errors import needs_extra
 from oci_proxy.settings.addresses import origin, split_url
 from oci_proxy.settings.base import Section, SettingError, coerce
 from oci_proxy.settings.key_checks import why_not_a_key
@@ -368,7 +369,7 @@ class Tracing(Section):
             if enabled:
                 import_module("opentelemetry.exporter.otlp.proto.http")
         except ImportError:
-            raise ValueError("needs the `otel` extra. In the checkout: pip install '.[otel]'") from None
+            raise ValueError(needs_extra("otel")) from None
         return enabled
 
     @field_validator("endpoint")

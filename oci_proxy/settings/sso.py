@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, SecretStr, model_validator
 
+from oci_proxy.core.errors import needs_extra
 from oci_proxy.settings.addresses import is_loopback, page_origin, split_url
 from oci_proxy.settings.base import Section, SettingError
 
@@ -73,7 +74,7 @@ class SingleSignOn(Section):
                 raise SettingError("is required. Add the provider's issuer URL", "issuer")
             return self
         if not find_spec("jwt"):
-            raise ValueError("needs the `sso` extra. In the checkout: pip install '.[sso]'")
+            raise ValueError(needs_extra("sso"))
         if not (self.audience or self.client_id):
             raise ValueError("needs `client_id` or `audience`, or tokens meant for other services would be accepted")
         if self.public_url and not self.client_id:

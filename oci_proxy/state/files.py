@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from oci_proxy.core.bulk import MESSAGE_RESULTS, StoredFile, is_id
-from oci_proxy.core.errors import ConfigError, ProxyError
+from oci_proxy.core.errors import ConfigError, ProxyError, needs_extra
 from oci_proxy.settings import Settings
 from oci_proxy.settings.storage import Files
 from oci_proxy.state.allowance import owned
@@ -113,7 +113,7 @@ def make_bucket(settings: Files) -> Blobs:
     try:
         from oci_proxy.state.bucket import BucketBlobs
     except ImportError:
-        raise ConfigError("files.bucket needs the `s3` extra. In the checkout: pip install '.[s3]'") from None
+        raise ConfigError(f"files.bucket {needs_extra('s3')}") from None
     return BucketBlobs(settings)
 
 

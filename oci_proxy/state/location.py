@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from oci_proxy.core.errors import ConfigError
+from oci_proxy.core.errors import ConfigError, needs_extra
 from oci_proxy.state.sqlite import SqliteStore
 from oci_proxy.state.store import BulkStore
 
@@ -41,7 +41,5 @@ def make_store(setting: str | None, timeout: float, read_only: bool = False) -> 
     try:
         from oci_proxy.state.valkey import ValkeyStore
     except ImportError:
-        raise ConfigError(
-            "state: Valkey and Redis need the `valkey` extra. In the checkout: pip install '.[valkey]'"
-        ) from None
+        raise ConfigError(f"state: a Valkey or Redis server {needs_extra('valkey')}") from None
     return ValkeyStore(str(setting), timeout)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from oci_proxy.core.errors import ConfigError
+from oci_proxy.core.errors import ConfigError, needs_extra
 from oci_proxy.gateway.caller import Caller
 from oci_proxy.gateway.record import RequestRecord
 from oci_proxy.gateway.service import Gateway
@@ -57,5 +57,5 @@ def _start_tracing(endpoint: str | None) -> "Tracing":
     try:
         from oci_proxy.telemetry.tracing import Tracing
     except ImportError:
-        raise ConfigError("tracing.enabled needs the `otel` extra. In the checkout: pip install '.[otel]'") from None
+        raise ConfigError(f"tracing.enabled {needs_extra('otel')}") from None
     return Tracing(endpoint)
