@@ -25,7 +25,7 @@ from oci_proxy.upstream.sending import IDLE_SECONDS
 KEY = "sk-chaos"
 CLIENTS = 48
 DISCONNECT_RATE = 0.08
-SILENCE_TIMEOUT = 2
+SILENCE_TIMEOUT = 3
 # A region that has just healed is still paced by what its faults taught, for up to a minute or so.
 QUOTA_WAIT = 120
 EJECT_SECONDS = 0.1
@@ -47,7 +47,7 @@ class Plan:
     requests: int
     restarts: int
     waits_for_idle: bool  # else a reload closes the idle connections and threads
-    clients: int = CLIENTS  # while the faults rotate
+    clients: int = CLIENTS  # once the restarts are over
 
 
 @dataclass(slots=True)
@@ -108,12 +108,14 @@ class Run:
             self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="oci-proxy-chaos-")))
             self._listener = self._stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
             self._url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"
-            self._traffic = Traffic(self._url, KEY, random_case, self._rng, self._plan.clients, DISCONNECT_RATE)
+            self._traffic = Traffic(self._url, KEY, random_case, self._rng, CLIENTS, DISCONNECT_RATE)
             for region in self._regions:
                 await self._stack.enter_async_context(region)
             await self._start_proxy(workers=2)
             # A restart would hide a leak, and so could a reload: the last stages have none.
             await self._stage(requests // 8, self._restart_often())
+            # Starting processes take much CPU, so more clients beside them could stall the healthy region.
+            self._traffic.clients = self._plan.clients
             await self._stage(requests * 3 // 8, self._reload_often(2))
             baseline = await self._baseline()
             await self._stage(requests // 4, self._reload_often(min(20, requests // 1000)))

@@ -33,7 +33,7 @@ class Traffic:
         self.outcomes: Counter[Outcome] = Counter()
         self.examples: list[str] = []  # of the outcomes that a healthy upstream rules out
         self.in_flight: set[int] = set()
-        self._url, self._rng, self._clients, self._disconnect_rate = url, rng, clients, disconnect_rate
+        self._url, self._rng, self.clients, self._disconnect_rate = url, rng, clients, disconnect_rate
         self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
         self._make_case, self._numbers = make_case, count()
 
@@ -47,7 +47,7 @@ class Traffic:
                 yield next(self._numbers)
 
         shared = turns()
-        await asyncio.gather(*(self._client(shared) for _ in range(self._clients)))
+        await asyncio.gather(*(self._client(shared) for _ in range(self.clients)))
         if until:
             until.result()
 

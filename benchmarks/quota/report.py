@@ -16,7 +16,7 @@ PANELS = [
     (TWO_KEYS.title, "the smaller share"),
     *((load.title, name) for load in (PERSON_AND_BULK, *STEADY) for name in ("quota used", "calls throttled")),
 ]
-MARGIN, PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE = 20, 430, 135, 215, 21
+MARGIN, PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE = 20, 470, 145, 240, 21
 
 
 def is_ours(subject: str) -> bool:
@@ -68,7 +68,8 @@ def render(results: Results, note: str, *, has_targets: bool = True) -> str:
 
 
 def _panel(results: Results, load: str, name: str) -> list[str]:
-    shapes = [f'<text class="strong" y="14">{escape(f"{load}: {name}", quote=False)}</text>']
+    title = f"{load}: {name}" + " (less is better)" * (name == "calls throttled")
+    shapes = [f'<text class="strong" y="14">{escape(title, quote=False)}</text>']
     for line, subject in enumerate(_single(results), 1):
         figure = next(one for one in results[subject] if (one.load, one.name) == (load, name))
         y, ours, width = 18 + line * LINE, is_ours(subject), max(1.5, (figure.value or 0) * LONGEST_BAR)
