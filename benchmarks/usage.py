@@ -140,9 +140,9 @@ class Table:
         self.has_failed = False
         click.echo(f"\n| {' | '.join(titles)} | Outcome |\n{'|---' * len(titles)}|---|")
 
-    def add(self, *cells: str, is_met: bool, is_excused: bool = False) -> None:
+    def add(self, *cells: str, is_met: bool) -> None:
         self.text += f"| {' | '.join(cells)} |\n"
-        self.has_failed |= not (is_met or is_excused)
+        self.has_failed |= not is_met
         click.echo(f"| {' | '.join(cells)} | {'met' if is_met else 'missed'} |")
 
 
@@ -162,8 +162,6 @@ def _reports(stores: tuple[str, ...], rows: int, rounds: int) -> Table:
                         *(kind, "0.1.0" if old_format else "this release", f"`{groups}`"),
                         *(f"{lines:,.0f}", f"{seconds:.2f}", f"{memory:.0f}"),
                         is_met=seconds <= MAX_SECONDS and memory <= MAX_MIB,
-                        # The manual states this miss: printing so many lines takes most of the time.
-                        is_excused=lines > 100_000 and memory <= MAX_MIB,
                     )
     table.text += f"\nRounds: {rounds}. Each figure is the median of its rounds.\n"
     return table

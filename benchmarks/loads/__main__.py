@@ -54,8 +54,8 @@ def main() -> None:
     report = asyncio.run(run(options.loads, transports, options.only))
     if not report.targets():
         parser.error("no case matches")
-    text = f"Measured on {date.today().isoformat()}: {describe_machine()}.\n\n{report.tables()}"
-    print(text)
+    text = f"Measured on {date.today().isoformat()}: {describe_machine()}.\n\n{report.figures()}"
+    print(text, report.verdicts(), sep="\n\n")
     if options.write_docs:
         write_figures("memory.md", "loads", text)
     sys.exit(0 if all(is_met for *_, is_met in report.targets()) else 1)

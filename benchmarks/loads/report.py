@@ -76,10 +76,12 @@ class Report:
             found.append((target, comparison.long_outcome, comparison.long_outcome == "served"))
         return found
 
-    def tables(self) -> str:
-        targets = [[name, result, "met" if is_met else "missed"] for name, result, is_met in self.targets()]
-        tables = [_table(["Target", "Worst result", "Verdict"], targets), self._case_table(), self._turn_table()]
-        return "\n\n".join(filter(None, tables))
+    def figures(self) -> str:
+        return "\n\n".join(filter(None, [self._case_table(), self._turn_table()]))
+
+    def verdicts(self) -> str:
+        rows = [[name, result, "met" if is_met else "missed"] for name, result, is_met in self.targets()]
+        return _table(["Target", "Worst result", "Verdict"], rows)
 
     def _case_table(self) -> str:
         rows = []
