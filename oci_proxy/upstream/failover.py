@@ -63,6 +63,7 @@ class Failover(Generic[M]):
         self._models = list(models)
         self._unplanned = deque(models)
         self._planned: deque[Target[M]] = deque()
+        self._known: list[Target[M]] = []  # all that have ever been planned
         self._failed: list[Target[M]] = []
         self._crowded: list[Target[M]] = []  # those that had no room
         self._no_room: UpstreamError | None = None
@@ -75,7 +76,7 @@ class Failover(Generic[M]):
             if target := self._next_with_room() or await self._wait_for_room():
                 return target
             if not self._no_room and (ejected := self._untried()) and self._pool.spend_retry():
-                self._planned.append(ejected)
+                self._plan([ejected])
             elif repeat := self._repeat():
                 target, wait = repeat
                 await asyncio.sleep(wait)
@@ -85,11 +86,11 @@ class Failover(Generic[M]):
 
     def _next_with_room(self) -> Target[M] | None:
         """The best target that has not been tried and can be called at once."""
-        while self._planned or self._unplanned:
+        while self._planned or self._unplanned or self._plan(self._restored()[:1]):
             if not self._planned:
                 model = self._unplanned.popleft()
                 members = self._pool.order(model.name, self._reach(model), self._conversation)
-                self._planned.extend(Target(model, member) for member in members)
+                self._plan([Target(model, member) for member in members])
                 continue
             target = self._planned.popleft()
             target.permit = self._claim.take(self._lane(target))
@@ -97,6 +98,11 @@ class Failover(Generic[M]):
                 return target
             self._crowded.append(target)
         return None
+
+    def _plan(self, targets: list[Target[M]]) -> bool:
+        self._planned += targets
+        self._known += targets
+        return bool(targets)
 
     def unused(self, target: Target[M]) -> None:
         """The call took none of OCI's quota, since it was refused or never sent."""
@@ -171,14 +177,21 @@ class Failover(Generic[M]):
     def _blame(self, target: Target[M], error: UpstreamError) -> None:
         self._pool.failed(target.member, target.model.name, target.model.upstreams, error)
 
-    def _untried(self) -> Target[M] | None:
-        tried = {(target.model.name, target.member) for target in self._failed}
-        left = [
+    def _left_out(self) -> list[Target[M]]:
+        """Those that were ejected when the request began, and that it has not tried."""
+        known = {(target.model.name, target.member) for target in self._known}
+        return [
             Target(model, member)
             for model in self._models
             for member in self._pool.serving(self._reach(model))
-            if (model.name, member) not in tried
+            if (model.name, member) not in known
         ]
+
+    def _restored(self) -> list[Target[M]]:
+        return [target for target in self._left_out() if not target.member.health.is_ejected(target.model.name)]
+
+    def _untried(self) -> Target[M] | None:
+        left = self._left_out()
         return left[int(self._pool.chance() * len(left))] if left else None
 
     def _repeat(self) -> tuple[Target[M], float] | None:

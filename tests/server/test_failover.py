@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from oci_proxy.emulator import Script
+from oci_proxy.upstream.pool import RETRY_RESERVE
 from tests.support.chat import PNG, TOOLS, content, failure, sent, text_event, user
 from tests.support.proxy import COHERE, GROK, LLAMA, LLAMA_VISION, until
 
@@ -112,6 +113,19 @@ async def test_ejection_is_per_model_and_spares_the_last(start_pair, oci, spare)
     assert server(await proxy.chat(model=GROK)) == "main"
     spare.script(Script(503))
     assert server(await proxy.chat()) == "main"  # an ejected upstream is still the last resort
+
+
+async def test_an_upstream_that_recovers_during_a_request_is_tried_outside_the_budget(start_pair, oci, spare):
+    proxy = await start_pair(retries={"attempts": 0, "budget": 0, "eject_after": 1, "eject_seconds": 600})
+    oci.script(Script(503))
+    assert server(await proxy.chat()) == "spare"
+    spare.script(Script(delay=3600, times=None))
+    waiting = asyncio.gather(*(proxy.chat() for _ in range(2 * RETRY_RESERVE)))
+    await until(lambda: len(spare.requests) > 2 * RETRY_RESERVE)
+    main, other = proxy.gateway.config.pool.members
+    main.health.succeeded(LLAMA)  # as a probe's answer does
+    await other.upstream.aclose()
+    assert {(reply.status, server(reply)) for reply in await waiting} == {(200, "main")}
 
 
 @pytest.mark.parametrize("status", [400, 500, 502, 504])
