@@ -149,7 +149,8 @@ class Run:
                 return
             successor = self._rng.choice(others)
             await successor.heal()
-            if await _is_set_within(ending, RECOVERY_SECONDS):
+            # Only a request can probe it, so with none left to send it may still be ejected.
+            if await _is_set_within(ending, RECOVERY_SECONDS) or self._traffic.has_sent_all:
                 return
             begun = set(self._traffic.in_flight)
             while begun & self._traffic.in_flight:

@@ -33,6 +33,7 @@ class Traffic:
         self.outcomes: Counter[Outcome] = Counter()
         self.examples: list[str] = []  # of the outcomes that a healthy upstream rules out
         self.in_flight: set[int] = set()
+        self.has_sent_all = False
         self._url, self._rng, self.clients, self._disconnect_rate = url, rng, clients, disconnect_rate
         self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
         self._make_case, self._numbers = make_case, count()
@@ -43,10 +44,11 @@ class Traffic:
         def turns() -> Iterator[int]:
             for sent in count():
                 if sent >= requests and (until is None or until.done()):
+                    self.has_sent_all = True
                     return
                 yield next(self._numbers)
 
-        shared = turns()
+        shared, self.has_sent_all = turns(), False
         await asyncio.gather(*(self._client(shared) for _ in range(self.clients)))
         if until:
             until.result()
