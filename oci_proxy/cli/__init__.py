@@ -28,6 +28,16 @@ COMMANDS = (
 )
 
 
+def _import_structlog_alone() -> None:
+    """It would import rich for coloured tracebacks, which the log never uses, and make every start slower."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]  # This makes an import fail.
+        try:
+            import_module("structlog")
+        finally:
+            del sys.modules["rich"]
+
+
 class LazyCommands(click.Group):
     """Keeps the other commands' imports out of the server's start-up time and memory."""
 
@@ -37,6 +47,7 @@ class LazyCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        _import_structlog_alone()
         module = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
         command: click.Command = import_module(f"{__name__}.{module}").command
         return command

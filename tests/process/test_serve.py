@@ -172,3 +172,4 @@ async def test_the_server_imports_no_other_commands_code(served):
     imported = {line.rpartition("|")[2].strip() for line in proxy.process.text.splitlines()}
     assert "aiohttp.web" in imported
     assert not imported & {"oci_proxy.emulator", "oci_proxy.loadtest", "oci_proxy.migrate", "valkey", "opentelemetry"}
+    assert "rich.console" not in imported
