@@ -80,7 +80,7 @@ class _SocketReader(io.RawIOBase):
 
 
 class _Response(http.client.HTTPResponse):
-    """http.client reads headers as an email, which costs a twentieth of a small request's CPU. This splits them."""
+    """http.client reads headers as an email, a tenth of the bytecode that a small request runs. This splits them."""
 
     def begin(self: Any) -> None:
         reader = _SocketReader(self.fp.detach())
