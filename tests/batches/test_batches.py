@@ -4,6 +4,7 @@ import signal
 import time
 
 import anthropic
+import certifi
 import pytest
 from click.testing import CliRunner
 
@@ -211,6 +212,7 @@ async def test_a_batch_outlives_a_kill_and_a_restart(stack, oci, tmp_path):
 @pytest.mark.slow
 async def test_replicas_share_a_batch_through_valkey_and_a_bucket(stack, start_proxy, oci, monkeypatch):
     monkeypatch.setattr(watching, "IDLE_INTERVAL", 0.1)
+    monkeypatch.setenv("SSL_CERT_FILE", certifi.where())  # The bucket's client wants authorities even for plain HTTP.
     shared = {"files": stack.enter_context(s3_server()), "state": stack.enter_context(valkey_server())}
     replicas, busy = [await start_proxy(**shared, batches={"lines_at_once": 2}) for _ in range(2)], set()
     for replica in replicas:
